@@ -46,7 +46,7 @@ class Replay:
         for request, cell, record in zip(
             requests, cells, self.recorded.collect(cells), strict=True
         ):
-            ids = self.recorded.token_ids(cell)[: request.max_tokens]
+            ids = self.recorded.rollout(cell).token_ids[: request.max_tokens]
             yield Completion(request, ids, record.finish if len(ids) == record.tokens else "length")
 
 

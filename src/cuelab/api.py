@@ -3,6 +3,7 @@
 from cuelab.core.errors import CuelabError as CuelabError
 from cuelab.core.types import Problem as Problem
 from cuelab.core.types import Request as Request
+from cuelab.core.types import Result
 from cuelab.core.types import Sampling as Sampling
 from cuelab.engines import Engine as Engine
 from cuelab.engines.load import engine_from_model as engine_from_model
@@ -10,15 +11,21 @@ from cuelab.engines.load import load_engine as load_engine
 from cuelab.evaluation.evaluate import evaluate as evaluate
 from cuelab.evaluation.shards import merge as merge
 from cuelab.evaluation.summary import Evaluation as Evaluation
-from cuelab.report.tables import as_html, as_text
+from cuelab.report.display import as_html, as_text
 from cuelab.runs import Run as Run
+from cuelab.studies.audit.draw import draw_audit as draw_audit
+from cuelab.studies.audit.judge import judge_audit as judge_audit
+from cuelab.studies.audit.label import label_audit as label_audit
+from cuelab.studies.audit.score import score_audit as score_audit
+from cuelab.studies.lineage.trace import trace_lineage as trace_lineage
+from cuelab.studies.probe.run import probe as probe
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search
 from cuelab.tasks import Task as Task
 from cuelab.tasks import load_task as load_task
-from cuelab.tasks.outputs import Grading
 from cuelab.tasks.outputs import grade_file as grade_file
+from cuelab.traces.markers import count_markers as count_markers
+from cuelab.traces.responses import Fields as Fields
 
-for _result in (Evaluation, Search, Grading):
-    for _name, _method in {"_repr_html_": as_html, "__str__": as_text}.items():
-        setattr(_result, _name, _method)
+for _name, _method in {"_repr_html_": as_html, "__str__": as_text}.items():
+    setattr(Result, _name, _method)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from cuelab.cli.commands import app
+from cuelab.cli.app import app
 from cuelab.core.errors import CuelabError
 
 

@@ -15,19 +15,19 @@ import cuelab
 from cuelab.core.errors import CuelabError
 from cuelab.engines import Engine
 from cuelab.evaluation.options import Options
-from cuelab.report.tables import render
+from cuelab.report.display import render
 from cuelab.tasks import Task
+from cuelab.traces.responses import Fields
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object and nothing else.")]
 Cues = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 SamplingOptions = Annotated[Options | None, Parameter(name="*", group="Prompt and sampling")]
+LogOptions = Annotated[Fields | None, Parameter(name="*", group="Fields of a log")]
 
 
 @Parameter(name="*", group="Task")
 @dataclass(frozen=True, kw_only=True)
-class TaskOptions:
-    task: str
-    """A benchmark (math500, gsm8k, ...), word-problems, countdown, a file, or module:Class."""
+class Columns:
     problem_column: str | None = None
     """The file's column of questions; a.b goes into nested fields."""
     answer_column: str | None = None
@@ -37,9 +37,18 @@ class TaskOptions:
     grader: str | None = None
     """math, choice or countdown. By default the columns decide."""
 
+    def load_task(self, name: str) -> Task:
+        return cuelab.load_task(name, **{n: getattr(self, n) for n in Columns.__annotations__})
+
+
+@Parameter(name="*", group="Task")
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Columns):
+    task: str
+    """A benchmark (math500, gsm8k, ...), word-problems, countdown, a file, or module:Class."""
+
     def load(self) -> Task:
-        settings = asdict(self)
-        return cuelab.load_task(settings.pop("task"), **settings)
+        return self.load_task(self.task)
 
 
 @Parameter(name="*", group="Engine")
@@ -66,10 +75,13 @@ class EngineOptions:
     timeout: float | None = None
     """Seconds to wait for a server's reply before asking again (120, plus one a token)."""
 
-    def load(self, model: str) -> Engine:
+    def keywords(self) -> dict[str, Any]:
         settings = asdict(self)
         arguments = dict(map(_engine_argument, settings.pop("engine_arg")))
-        return cuelab.load_engine(model, engine_args=arguments, **settings)
+        return settings | {"engine_args": arguments}
+
+    def load(self, model: str) -> Engine:
+        return cuelab.load_engine(model, **self.keywords())
 
 
 def _engine_argument(text: str) -> tuple[str, Any]:

@@ -1,7 +1,7 @@
 """The records that pass between layers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,6 +9,14 @@ from cuelab.core.errors import require_between
 from cuelab.core.hashing import digest
 
 Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command returns. The package's top level gives it its display."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True)

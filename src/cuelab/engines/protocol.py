@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from cuelab.core.errors import CuelabError
+from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Request, Sampling
 from cuelab.text.tokenizer import Tokenizer
 
@@ -57,3 +58,20 @@ class Engine(Protocol):
 
     def score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[list[float]]:
         """For each prompt and continuation, the log-probability of every continuation token."""
+
+
+@runtime_checkable
+class Inspectable(Engine, Protocol):
+    """What only a model in this process can give."""
+
+    def hidden_states(self, ids: Ids, depth: float) -> Array:
+        """[T, D] after this share of the layers, rounded."""
+
+    def distributions(self, prompt: Ids, rest: Ids) -> Iterator[Array]:
+        """Log-probabilities [T, V], in pieces, after the prompt and after each token of `rest`."""
+
+
+def require_inspectable(engine: Engine, purpose: str) -> Inspectable:
+    if not isinstance(engine, Inspectable):
+        raise CuelabError(f"{purpose} needs the model in this process: use --engine embedded.")
+    return engine

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Cue
 from cuelab.runs import Run
-from cuelab.tasks.examples import Example
-from cuelab.tasks.reading import Reading
 from cuelab.tasks.templates import Template
 from cuelab.text.tokenizer import Tokenizer
+from cuelab.traces.run_source import stored_template
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +24,7 @@ def read_search(path: str | os.PathLike[str], tokenizer: Tokenizer) -> Found:
     run = Run(path)
     if run.settings["command"] != "search":
         raise CuelabError(f"--cue-from needs a run of `cuelab search`, and {path} is not one.")
-    result, settings, named = run.result(), run.settings, run.manifest["template"]
+    result = run.result()
     if result["winner"] is None:
         raise CuelabError(f"The search in {path} found no candidate to evaluate.")
     cue = Cue(result["winner"], tuple(result["winner_ids"]))
@@ -35,12 +34,5 @@ def read_search(path: str | os.PathLike[str], tokenizer: Tokenizer) -> Found:
             f"The search in {path} used another tokenizer, so its cue's ids mean other text here. "
             "Pass the cue with --cue."
         )
-    template = Template(
-        name=named["name"],
-        reading=Reading(**named["reading"]),
-        system=settings["system"],
-        examples=tuple(Example(**example) for example in settings["examples"]),
-        **settings["template"],
-    )
     selected_on = frozenset(run.manifest["selected_on"])
-    return Found(cue, result["verdict"], selected_on, template, settings["join"])
+    return Found(cue, result["verdict"], selected_on, stored_template(run), run.settings["join"])

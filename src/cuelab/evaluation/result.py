@@ -1,11 +1,12 @@
 """What every command that samples reports, beside its own findings."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+
+from cuelab.core.types import Result
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Result):
     model: str
     task: str
     template: str
@@ -14,6 +15,3 @@ class RunResult:
     generated_tokens: int  # by this call; what the run held already is not counted
     sampling_seconds: float
     run: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)

@@ -6,7 +6,7 @@ from itertools import chain
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import seed_of
-from cuelab.core.types import Completion, Problem, Request, Sampling
+from cuelab.core.types import Completion, Problem, Request, Rollout, Sampling
 from cuelab.engines import Engine
 from cuelab.evaluation.conditions import Condition, Prompter
 from cuelab.evaluation.progress import Progress
@@ -122,8 +122,8 @@ class Sampler:
         cut = self._recorder.rollout(cell, self.run.read(record).token_ids[:cap], "length")
         return Record.of(self._recorder.graded(cut))
 
-    def token_ids(self, cell: Cell) -> tuple[int, ...]:
-        return self.run.read(self.run.records[_key(cell)]).token_ids
+    def rollout(self, cell: Cell) -> Rollout:
+        return self.run.read(self.run.records[_key(cell)])
 
     def _close_stream(self) -> None:
         if isinstance(self._stream, Generator):

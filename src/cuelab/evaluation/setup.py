@@ -1,8 +1,6 @@
 """Check a job before any weights load, and open its run."""
 
 import logging
-import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -18,7 +16,7 @@ from cuelab.evaluation.conditions import Condition, Prompter
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.recorder import Recorder
 from cuelab.evaluation.sampler import Sampler
-from cuelab.runs import Run
+from cuelab.runs.run import Run, default_folder, invocation
 from cuelab.tasks.task import Task
 from cuelab.tasks.templates import Template
 
@@ -91,14 +89,15 @@ class Setup:
         if self.options.out is not None:
             return Path(self.options.out).expanduser()
         parts = settings["command"], Path(self.info.model).name, self.tasks[0].name
-        name = re.sub(r"[^\w.-]+", "_", "-".join(parts))[:100]
-        return Path("runs", f"{name}-{digest(settings)[:8]}{suffix}")
+        return default_folder(parts, settings, suffix)
 
     @contextmanager
     def open(
-        self, command: str, problems: Sequence[Problem], suffix: str = ""
+        self, command: str, problems: Sequence[Problem], suffix: str = "", **own: Any
     ) -> Iterator[Sampler]:
-        settings, sampling = self.settings(command), self.options.sampling(self.template.stop)
+        """`own` are settings of the command's, which join or replace the usual ones."""
+        settings = self.settings(command) | own
+        sampling = self.options.sampling(self.template.stop)
         with Run.open(self._folder(settings, suffix), settings) as run:
             stops = Stops(self.engine.tokenizer, self.info.end_ids, sampling)
             recorder = Recorder(run, self.prompter, stops, self.tasks)
@@ -111,7 +110,7 @@ class Setup:
                 run.update(
                     tasks=[task.name for task in self.tasks],
                     template={"name": self.template.name, "reading": asdict(self.template.reading)},
-                    invocation=sys.argv[1:] if Path(sys.argv[0]).name == "cuelab" else None,
+                    invocation=invocation(),
                 )
                 stored = f", which holds {len(run.records):,} rollouts" if run.records else ""
                 log.info("Storing in %s%s.", run.path, stored)

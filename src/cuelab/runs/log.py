@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -11,6 +12,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.types import Finish, Rollout
 from cuelab.runs.files import replace_file, writing
 
+T = TypeVar("T")
 Key = tuple[str, str, int]  # problem, condition, sample
 
 
@@ -49,6 +51,21 @@ class Record(msgspec.Struct, gc=False):
         )
 
 
+class Written(msgspec.Struct, gc=False):
+    """All that measures of text need of a rollout."""
+
+    problem: str
+    condition: str
+    sample: int
+    cue: str
+    text: str
+    finish: Finish
+    answer: str | None
+    correct: bool
+    tokens: int
+    checkpoint: int | None = None
+
+
 _read_record = msgspec.json.Decoder(Record).decode
 _read_rollout = msgspec.json.Decoder(Rollout).decode
 
@@ -75,22 +92,30 @@ class RolloutLog:
             with self.path.open("rb", buffering=2**20) as file:
                 yield from (line for line in file if line.endswith(b"\n"))
 
-    def scan(self) -> Iterator[Record]:
-        self._end = 0
+    def _parsed(self, parse: Callable[[bytes], T]) -> Iterator[tuple[T, int]]:
+        """Each row, and its offset."""
+        end = 0
         for number, line in enumerate(self._lines(), 1):
-            offset, self._end = self._end, self._end + len(line)
-            if line.isspace():
-                continue
+            offset, end = end, end + len(line)
             try:
-                record = _read_record(line)
+                if not line.isspace():
+                    yield parse(line), offset
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise CuelabError(
                     f"{self.path}, line {number} is damaged ({error}). "
                     "Delete that line, and its rollout is sampled again."
                 ) from error
+        self._end = end
+
+    def scan(self) -> Iterator[Record]:
+        for record, offset in self._parsed(_read_record):
             record.problem, record.condition = map(sys.intern, (record.problem, record.condition))
             record.offset = offset
             yield record
+
+    def rows(self, kind: type[T]) -> Iterator[T]:
+        """Only the fields of `kind` are parsed."""
+        return (row for row, _ in self._parsed(msgspec.json.Decoder(kind).decode))
 
     def read(self, offset: int) -> Rollout:
         with self.path.open("rb") as file:

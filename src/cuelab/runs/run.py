@@ -3,6 +3,8 @@
 import json
 import os
 import platform
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -17,7 +19,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Rollout
 from cuelab.runs.files import replace_file, writing
-from cuelab.runs.log import Key, Record, RolloutLog
+from cuelab.runs.log import Key, Record, RolloutLog, Written
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
@@ -54,6 +56,18 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     )
 
 
+def default_folder(parts: Iterable[str], identity: object, suffix: str = "") -> Path:
+    return Path("runs", f"{folder_name(parts)}-{digest(identity)[:8]}{suffix}")
+
+
+def invocation() -> list[str] | None:
+    return sys.argv[1:] if Path(sys.argv[0]).name == "cuelab" else None
+
+
+def folder_name(parts: Iterable[str]) -> str:
+    return re.sub(r"[^\w.-]+", "_", "-".join(parts))[:100]
+
+
 class Run:
     """`Run(path)` reads a run, even while it is written. `Run.open` is for adding to one."""
 
@@ -72,6 +86,12 @@ class Run:
             True: RolloutLog(self.path / "paused.jsonl"),
         }
         self._appending = Lock()
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        with suppress(CuelabError):
+            return bool(Run(path))
+        return (path / _MANIFEST).is_file() and (path / "rollouts.jsonl").is_file()
 
     @classmethod
     @contextmanager
@@ -131,6 +151,14 @@ class Run:
 
     def rollouts(self) -> Iterator[Rollout]:
         return map(self.read, list(self.records.values()))
+
+    def written(self) -> Iterator[Written]:
+        """The latest state of every rollout's text, without holding the run in memory."""
+        paused = {(r.problem, r.condition, r.sample): r for r in self._logs[True].rows(Written)}
+        for row in self._logs[False].rows(Written):
+            paused.pop((row.problem, row.condition, row.sample), None)
+            yield row
+        yield from paused.values()
 
     def add(self, rollout: Rollout, *, paused: bool = False) -> None:
         """A paused rollout reached a search's working cap, and may be continued later."""

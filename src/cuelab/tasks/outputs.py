@@ -8,7 +8,7 @@ from typing import Any
 
 from cuelab.core.errors import CuelabError, require_choice
 from cuelab.core.tables import read_table
-from cuelab.core.types import Grade
+from cuelab.core.types import Grade, Result
 from cuelab.tasks.files import GRADERS, Columns, kind_of, read_problems
 from cuelab.tasks.math_grader import THREADS
 from cuelab.tasks.reading import Reading, Response
@@ -17,7 +17,7 @@ _RESPONSES = ("response", "responses", "completion", "output", "generation", "te
 
 
 @dataclass(frozen=True)
-class Grading:
+class Grading(Result):
     """One entry a row: a grade, or a list of them where the row holds a list of responses."""
 
     rows: list[Grade | list[Grade]]

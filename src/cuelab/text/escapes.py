@@ -4,7 +4,7 @@ import re
 import shlex
 
 _MEANINGS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
-_SPELLINGS = {meaning: "\\" + letter for letter, meaning in _MEANINGS.items()}
+_SPELLINGS = {meaning: "\\" + letter for letter, meaning in _MEANINGS.items() if letter != "\\"}
 
 
 def unescape(typed: str) -> str:
@@ -16,13 +16,18 @@ def unescape(typed: str) -> str:
     )
 
 
-def escape(text: str) -> str:
-    """The inverse of `unescape`. No control character is left to reach a terminal."""
+def printable(text: str) -> str:
+    """With no control character left to reach a terminal."""
 
     def spell(char: str) -> str:
         return char if char.isprintable() or ord(char) > 0xFFFF else f"\\u{ord(char):04x}"
 
     return "".join(_SPELLINGS.get(char) or spell(char) for char in text)
+
+
+def escape(text: str) -> str:
+    """The inverse of `unescape`."""
+    return printable(text.replace("\\", "\\\\"))
 
 
 def pasteable(text: str) -> str:

@@ -60,6 +60,23 @@ class Tokenizer:
                 return ids
         raise CuelabError(f"The model's tokenizer cannot write {text!r} exactly.")
 
+    def defuse(self, text: str) -> str:
+        """With a space put into each special token, so that quoted text cannot end a turn."""
+        for token in self._specials:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text
+
+    @cached_property
+    def _specials(self) -> list[str]:
+        return [text for token in self.special_ids if len(text := self.decode([token])) > 1]
+
+    def encode_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and the characters that each covers."""
+        encoded = self.backend(
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        return encoded["input_ids"], encoded["offset_mapping"]
+
     def render_chat(self, messages: list[dict[str, str]]) -> str:
         """The conversation up to the opening of the assistant's turn."""
         from jinja2 import TemplateError

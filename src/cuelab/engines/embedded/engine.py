@@ -11,9 +11,11 @@ import torch
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
+from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Finish, Request, Sampling
 from cuelab.engines.embedded.cpu.swaps import checksums
 from cuelab.engines.embedded.draw import draw
+from cuelab.engines.embedded.hidden import hidden_states
 from cuelab.engines.embedded.paged import PagedRunner, Step, paged_runner
 from cuelab.engines.embedded.plain import PlainRunner
 from cuelab.engines.embedded.scheduler import Job
@@ -182,3 +184,11 @@ class EmbeddedEngine:
             for (_, n), value in zip(readers, logprobs[rows, tokens].tolist(), strict=True):
                 scores[kept[n]].append(value)
         return scores
+
+    def distributions(self, prompt: Ids, rest: Ids) -> Iterator[Array]:
+        for logprobs, readers in self._logprobs([(prompt, rest)]):
+            yield logprobs[[row for row, _ in readers]].cpu().numpy()
+
+    def hidden_states(self, ids: Ids, depth: float) -> Array:
+        with self._running():
+            return hidden_states(self.model, ids, depth).float().cpu().numpy()

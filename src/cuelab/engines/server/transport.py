@@ -60,10 +60,11 @@ def parse_url(text: str) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise CuelabError("--engine must be embedded, vllm or URLs like http://localhost:8000.")
+        raise CuelabError("A server's URL must be like http://localhost:8000.")
     if parts.username or parts.password or parts.query:
         raise CuelabError(f"Keep credentials and queries out of the URL; set {KEY_VARIABLE}.")
-    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/v1")
+    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+    path = path.removesuffix("/v1")
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 

@@ -64,7 +64,7 @@ class AdaptiveCaps:
         if cap >= self._sampler.limit or len(paused) <= _BINDS * len(cells):
             return []
         untried = [(cell, record) for cell, record in paused if record.id not in self._tried]
-        untried.sort(key=lambda pair: -_novelty(self._sampler.token_ids(pair[0])[:cap]))
+        untried.sort(key=lambda pair: -_novelty(self._sampler.rollout(pair[0]).token_ids[:cap]))
         self._tried.update(record.id for _, record in untried[:_TRIALS])
         return [cell for cell, _ in untried[:_TRIALS]]
 

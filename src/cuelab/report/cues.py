@@ -1,17 +1,13 @@
-"""Results as rich renderables. Text from models and users goes in as `Text`, never as markup."""
+"""Evaluations, searches and grades as tables."""
 
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cuelab.core.stats import Interval
-from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.scores import Score
 from cuelab.evaluation.summary import Evaluation
+from cuelab.report.parts import percent, span, table, work_done
 from cuelab.studies.search.result import Search
 from cuelab.tasks.outputs import Grading
 from cuelab.text.escapes import pasteable
@@ -23,39 +19,22 @@ def _cue(text: str) -> str:
     return pasteable(text) if text else "no cue"
 
 
-def _share(value: float) -> str:
-    return f"{value:.1%}"
-
-
-def _span(interval: Interval, sign: str = "") -> str:
-    return f"[{100 * interval[0]:{sign}.1f}, {100 * interval[1]:{sign}.1f}]"
-
-
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Group:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index and name else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return Group(Text(title, "bold"), table, Text())
-
-
 def _accuracies(title: str, scores: Sequence[Score]) -> list[RenderableType]:
     def gain(score: Score) -> str:
         if score.gain is None or score.gain_interval is None:
             return ""
-        return f"{100 * score.gain:+.1f} {_span(score.gain_interval, '+')}"
+        return f"{100 * score.gain:+.1f} {span(score.gain_interval, '+')}"
 
     rows = [
         (
             _cue(s.cue),
-            f"{_share(s.accuracy)} {_span(s.interval)}",
+            f"{percent(s.accuracy)} {span(s.interval)}",
             gain(s),
             *(f"{share:.0%}" for share in (s.capped, s.unanswered)),
         )
         for s in scores
     ]
-    return [_table(title, ("cue", "accuracy [95%]", "gain [95%]", "cut off", "unanswered"), rows)]
+    return [table(title, ("cue", "accuracy [95%]", "gain [95%]", "cut off", "unanswered"), rows)]
 
 
 def _remarks(scores: Sequence[Score], notes: Sequence[str]) -> list[RenderableType]:
@@ -72,13 +51,6 @@ def _remarks(scores: Sequence[Score], notes: Sequence[str]) -> list[RenderableTy
     return [Text(line) for line in (*lines, *notes)]
 
 
-def _footer(result: RunResult) -> Text:
-    work = f"Sampled {result.generated_tokens:,} tokens in {result.sampling_seconds:.0f} s."
-    return Text(
-        f"{work if result.generated_tokens else 'Nothing new to sample.'} Run: {result.run}"
-    )
-
-
 def render_evaluation(result: Evaluation) -> RenderableType:
     scores = result.conditions
     samples = scores[0].rollouts // scores[0].problems
@@ -89,28 +61,28 @@ def render_evaluation(result: Evaluation) -> RenderableType:
     votes = [
         (
             _cue(s.cue),
-            _share(s.pass_at[samples]),
-            _share(s.majority_at[samples]),
+            percent(s.pass_at[samples]),
+            percent(s.majority_at[samples]),
             f"{s.mean_tokens:.0f}",
         )
         for s in scores
     ]
     openings = [
-        (pasteable(o.opening), _share(o.frequency), f"{_share(o.accuracy)} {_span(o.interval)}")
+        (pasteable(o.opening), percent(o.frequency), f"{percent(o.accuracy)} {span(o.interval)}")
         for o in result.openings[:_ROWS]
     ]
     return Group(
         *_accuracies(title, scores),
-        _table(
+        table(
             "With all rollouts",
             ("cue", f"pass@{samples}", f"majority@{samples}", "mean tokens"),
             votes,
         ),
-        _table(
+        table(
             "How the model opens with no cue", ("opening", "frequency", "accuracy [95%]"), openings
         ),
         *_remarks(scores, result.notes),
-        _footer(result),
+        work_done(result.generated_tokens, result.run, result.sampling_seconds),
     )
 
 
@@ -131,42 +103,22 @@ def render_search(result: Search) -> RenderableType:
         f"{len(result.candidates) - 1} candidates, by {result.select}"
     )
     parts: list[RenderableType] = [
-        _table(title, ("cue", "rollouts", "entropy", "answered", "accuracy", ""), rows)
+        table(title, ("cue", "rollouts", "entropy", "answered", "accuracy", ""), rows)
     ]
     if result.confirmation:
         parts += _accuracies("On unseen problems", result.confirmation)
     parts += [Text(result.message, "bold"), *_remarks(result.confirmation, result.notes)]
     if result.cue:
         parts.append(Text(f"To use it: --cue={pasteable(result.cue)}"))
-    return Group(*parts, _footer(result))
+    return Group(*parts, work_done(result.generated_tokens, result.run, result.sampling_seconds))
 
 
 def render_grading(result: Grading) -> RenderableType:
     grades = result.grades
     right, unanswered = sum(g.correct for g in grades), sum(g.answer is None for g in grades)
-    lines = [f"{right} of {len(grades)} correct ({_share(right / len(grades))})."]
+    lines = [f"{right} of {len(grades)} correct ({percent(right / len(grades))})."]
     if unanswered:
         lines.append(f"{unanswered} state no answer; --lenient grades those on their last number.")
     if timed_out := sum(grade.timed_out for grade in grades):
         lines.append(f"The grader gave up on {timed_out}, which count as wrong.")
     return Text("\n".join(lines))
-
-
-def render(result: Evaluation | Search | Grading) -> RenderableType:
-    if isinstance(result, Grading):
-        return render_grading(result)
-    return render_search(result) if isinstance(result, Search) else render_evaluation(result)
-
-
-def _recorded(result: Evaluation | Search | Grading) -> Console:
-    console = Console(file=io.StringIO(), record=True, width=100, force_jupyter=False)
-    console.print(render(result))
-    return console
-
-
-def as_text(result: Evaluation | Search | Grading) -> str:
-    return _recorded(result).export_text().rstrip()
-
-
-def as_html(result: Evaluation | Search | Grading) -> str:
-    return _recorded(result).export_html(inline_styles=True, code_format="<pre>{code}</pre>")

@@ -1,25 +1,14 @@
-"""The commands. Their docstrings are their help."""
+"""The commands that find and score cues."""
 
 from pathlib import Path
 from typing import Any, Literal
-
-from cyclopts import App, Parameter
 
 import cuelab
 from cuelab.cli.shared import Cues, EngineOptions, Json, SamplingOptions, TaskOptions, show
 from cuelab.evaluation.options import Options
 from cuelab.text.escapes import unescape
 
-app = App(
-    name="cuelab",
-    help="Find the opening tokens that make a language model reason, and prove the gain.",
-    help_format="plaintext",
-    default_parameter=Parameter(negative=()),
-    suppress_keyboard_interrupt=False,
-)
 
-
-@app.command
 def search(
     model: str,
     /,
@@ -79,7 +68,6 @@ def search(
     show(work, as_json)
 
 
-@app.command(name="eval")
 def evaluate(
     model: str,
     /,
@@ -121,7 +109,6 @@ def evaluate(
     show(work, as_json)
 
 
-@app.command
 def grade(
     file: Path,
     /,
@@ -145,7 +132,6 @@ def grade(
     show(lambda: cuelab.grade_file(file, grader, lenient=lenient, **columns), as_json)
 
 
-@app.command
 def merge(*shards: Path, out: Path, as_json: Json = False) -> None:
     """Join the shards of an evaluation into one run, and score it.
 

@@ -1,0 +1,27 @@
+"""The list of commands. Their docstrings are their help."""
+
+from cyclopts import App, Parameter
+
+from cuelab.cli import audit, cues, markers
+
+app = App(
+    name="cuelab",
+    help="Find out whether a model's reasoning came from its data, its prompt or RL.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+)
+app.command(cues.evaluate, name="eval")
+for _command in (
+    cues.search,
+    cues.grade,
+    cues.merge,
+    markers.markers,
+    markers.lineage,
+    markers.probe,
+):
+    app.command(_command)
+
+_audit = app.command(App(name="audit", help="Check a judge against people, on a blind sample."))
+for _step in (audit.draw, audit.label, audit.judge, audit.score):
+    _audit.command(_step)

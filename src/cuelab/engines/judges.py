@@ -1,0 +1,108 @@
+"""Judges take text and return text: a model in this process, a chat endpoint, or a function."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from typing import Any, Protocol, runtime_checkable
+
+from cuelab.core.errors import CuelabError
+from cuelab.core.types import Request, Sampling
+from cuelab.engines.protocol import Engine
+from cuelab.engines.stops import Stops
+
+Prompts = Iterable[tuple[Any, str]]  # each with a tag of the caller's
+
+
+@runtime_checkable
+class Judge(Protocol):
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for its replies to belong together."""
+
+    def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
+        """Each prompt's tag and reply, in any order. A reply that was cut off is empty."""
+
+
+class FunctionJudge:
+    def __init__(self, function: Callable[[str], str]) -> None:
+        self._function = function
+        self.identity = {"function": getattr(function, "__qualname__", type(function).__name__)}
+
+    def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
+        return ((tag, str(self._function(prompt))) for tag, prompt in prompts)
+
+
+class ModelJudge:
+    """Decodes greedily, through the chat template if there is one."""
+
+    def __init__(self, engine: Engine, max_tokens: int) -> None:
+        self._engine, self._max_tokens = engine, max_tokens
+        self._info, self._chats = engine.info, bool(engine.tokenizer.backend.chat_template)
+        named = {name: getattr(self._info, name) for name in ("model", "revision", "adapter")}
+        self.identity = named | {"max_tokens": max_tokens}
+
+    def _request(self, tag: Any, prompt: str) -> Request:
+        tokenizer = self._engine.tokenizer
+        prompt = tokenizer.defuse(prompt)
+        if self._chats:
+            ids = tokenizer.encode(tokenizer.render_chat([{"role": "user", "content": prompt}]))
+        else:
+            ids = tokenizer.encode_prompt(f"{prompt}\nAnswer:")
+        return Request(
+            ids, 0, max(1, min(self._max_tokens, self._info.context - len(ids))), tag=tag
+        )
+
+    def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
+        sampling = Sampling(0, 1, () if self._chats else ("\n",))
+        stops = Stops(self._engine.tokenizer, self._info.end_ids, sampling)
+        for done in self._engine.sample((self._request(*pair) for pair in prompts), sampling):
+            yield done.request.tag, stops.read(done.token_ids)[0] if done.finish == "stop" else ""
+
+
+class ChatJudge:
+    """Any server with OpenAI's /v1/chat/completions."""
+
+    def __init__(
+        self, url: str, model: str | None, max_tokens: int, concurrency: int, timeout: float
+    ) -> None:
+        from cuelab.engines.server.transport import Transport, parse_url, served_models
+
+        self._open = lambda: closing(Transport([url], patience=timeout))
+        self._concurrency, self._timeout = concurrency, timeout
+        if model is None:
+            with self._open() as transport:
+                listing = transport.call("/v1/models", None, served_models, timeout)
+                served = [name for name, _ in transport.start(listing).result()]
+            if len(served) != 1:
+                names = ", ".join(served[:20])
+                raise CuelabError(f"{parse_url(url)} serves {names}. Choose with --served-model.")
+            model = served[0]
+        self.identity = {"model": model, "max_tokens": max_tokens}
+
+    def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
+        def read(reply: Any) -> str:
+            choice = reply["choices"][0]
+            said = choice["message"].get("content")
+            return said if isinstance(said, str) and choice.get("finish_reason") != "length" else ""
+
+        pending: dict[Future[str], Any] = {}
+
+        def finished() -> Iterator[tuple[Any, str]]:
+            for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                yield pending.pop(future), future.result()
+
+        with self._open() as transport:
+            transport.servers[0].slots = self._concurrency
+            try:
+                for tag, prompt in prompts:
+                    messages = [{"role": "user", "content": prompt}]
+                    body = self.identity | {"messages": messages, "temperature": 0}
+                    call = transport.call("/v1/chat/completions", body, read, self._timeout)
+                    pending[transport.start(call)] = tag
+                    if len(pending) >= self._concurrency:
+                        yield from finished()
+                while pending:
+                    yield from finished()
+            finally:
+                for future in pending:
+                    future.cancel()

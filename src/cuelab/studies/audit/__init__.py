@@ -1,0 +1,1 @@
+"""Check a judge against people, on a blind stratified sample of sentences."""

@@ -1,0 +1,117 @@
+"""`cuelab audit draw`: a blind stratified sample."""
+
+import heapq
+import random
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cuelab.core import strata
+from cuelab.core.errors import CuelabError, require_between, require_count
+from cuelab.core.types import Result
+from cuelab.runs.run import Run, default_folder, invocation
+from cuelab.studies.audit.population import STRATA, Sentence, sentences_of
+from cuelab.studies.audit.questions import load_question
+from cuelab.studies.checkpoints import describe, named
+from cuelab.traces.responses import Fields
+from cuelab.traces.sources import PathLike, natural
+
+_MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Sample(Result):
+    question: str
+    items: int
+    strata: list[dict[str, Any]]  # group, stratum, size and drawn
+    run: str
+
+
+def open_audit(path: PathLike) -> Run:
+    run = Run(path)
+    if run.settings["command"] != "audit" or not run.table("items"):
+        raise CuelabError(f"{path} is not a folder that `cuelab audit draw` made.")
+    return run
+
+
+def checksum(sentence: Sentence, so_far: int) -> int:
+    return zlib.crc32(sentence.text.encode(errors="replace"), so_far)
+
+
+def _draw(run: Run, size: int | None, precision: float) -> None:
+    most = size or int(4 / precision**2) + 28
+    sizes, whole = Counter[tuple[str, str]](), 0
+    first: dict[tuple[str, str], list[tuple[float, str, dict[str, Any]]]] = defaultdict(list)
+    for sentence in sentences_of(run.settings):
+        cell, whole = (sentence.group, sentence.stratum), checksum(sentence, whole)
+        sizes[cell] += 1
+        if len(heap := first[cell]) < most or -sentence.order > heap[0][0]:
+            push = heapq.heappush if len(heap) < most else heapq.heapreplace
+            item = {"flagged": sentence.flagged, "text": sentence.text[:2000], **sentence.shown()}
+            push(heap, (-sentence.order, sentence.place, item))
+        if len(sizes) > len(STRATA) * _MOST_GROUPS:
+            raise CuelabError(f"--by makes over {_MOST_GROUPS} groups, too many to label.")
+    if not sizes:
+        raise CuelabError("The sources hold no sentences.")
+    groups = list(dict.fromkeys(group for group, _ in sizes))
+    if run.settings["by"] and len(run.settings["sources"]) == 1:
+        groups.sort(key=natural)
+    items, table = [], []
+    for group in groups:
+        held = {name: sizes[group, name] for name in STRATA if sizes[group, name]}
+        total = size or strata.size_for(list(held.values()), precision)
+        for name, count in zip(
+            held, strata.allocate(list(held.values()), total).tolist(), strict=True
+        ):
+            key = {"group": group, "stratum": name, "stratum_size": held[name]}
+            table.append(key | {"drawn": count})
+            items += [
+                key | {"place": place} | item
+                for _, place, item in heapq.nlargest(count, first[group, name])
+            ]
+    random.Random(run.settings["seed"]).shuffle(items)
+    run.update(checksum=whole, invocation=invocation())
+    run.write_table("strata", table)
+    run.write_table("items", ({"item": str(n)} | item for n, item in enumerate(items, 1)))
+
+
+def draw_audit(
+    sources: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    *,
+    question: str = "revision",
+    precision: float | None = None,
+    size: int | None = None,
+    by: str | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    **fields: Any,
+) -> Sample:
+    """Draw sentences from each source, or from each value of the column `by`.
+
+    Each group gets `size` items, or enough that its rate's 95% interval reaches no further than
+    `precision` (0.1) either way. `fields` are those of `Fields`.
+    """
+    if size and precision:
+        raise CuelabError("Give --size or --precision, not both.")
+    require_count("--size", size, len(STRATA), 10_000)
+    require_between("--precision", 0.1 if precision is None else precision, 0.02, 0.5)
+    given, text = named(sources), load_question(question).text
+    if not given:
+        raise CuelabError("Give at least one run or log.")
+    paths = [(n, str(Path(describe(p)).expanduser().absolute())) for n in given for p in given[n]]
+    settings: dict[str, Any] = {
+        "command": "audit",
+        "sources": paths,
+        "question": question,
+        "by": by,
+        "seed": seed,
+    }
+    settings |= {"size": size, "precision": precision, "fields": asdict(Fields(**fields))}
+    next(sentences_of(settings), None)  # a wrong name or field leaves no folder behind
+    with Run.open(Path(out or default_folder(["audit"], settings)).expanduser(), settings) as run:
+        if not run.table("items"):  # labels refer to the items, so these are never drawn again
+            _draw(run, size, precision or 0.1)
+        return Sample(text, len(run.table("items")), run.table("strata"), str(run.path))

@@ -1,0 +1,220 @@
+"""`cuelab audit score`: each rater against the people's consensus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cuelab.core import strata
+from cuelab.core.errors import CuelabError, require_choice
+from cuelab.core.stats import Array, Interval
+from cuelab.core.types import Result
+from cuelab.studies.audit.draw import open_audit
+from cuelab.studies.audit.estimates import Design, Estimate
+from cuelab.studies.audit.labels import MISSING, NO, YES, Labels, from_folder, from_table
+from cuelab.traces.sources import PathLike
+
+CONSENSUS = "consensus"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    item: str
+    group: str
+    stratum: str
+    weight: float  # its share of the group's rate
+    label: bool
+    sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """By group."""
+
+    rates: dict[str, float | None]
+    intervals: dict[str, Interval]
+    trend: float | None  # the later group's rate less the earlier one's
+    trend_interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Rater:
+    kind: str  # person, consensus or judge
+    rates: dict[str, float | None]
+    intervals: dict[str, Interval]
+    trend: float | None
+    trend_interval: Interval | None
+    labelled: int  # of the sample's items
+    coverage: float
+    kappa: float | None
+    kappa_interval: Interval | None
+    hangs_on: list[Item]  # with the other label on all of these, its trend would be gone
+    full_set: Rates | None  # a judge's, on all the sentences that it labelled
+    corrected: Rates | None  # that, corrected by the people's labels
+
+
+@dataclass(frozen=True)
+class Audit(Result):
+    items: int
+    between: tuple[str, str] | None
+    raters: dict[str, Rater]
+    reversed: list[str]
+    effective_sizes: dict[str, float]
+    heaviest: dict[str, float]  # the largest share of a group's rate that one item carries
+    message: str
+    notes: list[str]
+
+
+def _consensus(labels: Labels) -> tuple[Array, list[str]]:
+    votes = np.array([*labels.people.values()]).reshape(-1, len(labels.cell))
+    yes, no = (votes == YES).sum(0), (votes == NO).sum(0)
+    ties = int(((yes == no) & (yes > 0)).sum())
+    notes = [f"The people are tied on {ties} items, which count as no, as unsure does."] * bool(
+        ties
+    )
+    return np.where(yes + no == 0, MISSING, yes > no), notes
+
+
+def _kappa(given: Array, people: Array) -> tuple[float | None, Interval | None]:
+    both = (given > MISSING) & (people > MISSING)
+    first, second = given[both], people[both]
+    if not both.any() or np.isnan(value := strata.kappa(first, second)):
+        return None, None
+    picks = np.random.default_rng(0).integers(len(first), size=(2000, len(first)))
+    low, high = np.nanquantile(strata.kappa(first[picks], second[picks]), [0.025, 0.975])
+    return float(value), (float(low), float(high))
+
+
+def _rates(estimates: dict[str, Estimate], between: tuple[str, str] | None) -> Rates:
+    trend = interval = None
+    if between:
+        before, after = (estimates[group] for group in between)
+        if before.rate is not None and after.rate is not None:
+            trend = round(after.rate - before.rate, 12)
+            interval = strata.difference_interval(before.bounds, after.bounds)
+    rates = {group: estimate.rate for group, estimate in estimates.items()}
+    return Rates(
+        rates, {g: estimate.interval for g, estimate in estimates.items()}, trend, interval
+    )
+
+
+def _opposite(first: float | None, second: float | None) -> bool:
+    return (first or 0) * (second or 0) < 0
+
+
+def _message(
+    audit: dict[str, Rater],
+    people: str | None,
+    between: tuple[str, str] | None,
+    reversing: list[str],
+) -> str:
+    if not people:
+        return "No person's labels are here, so no judge has been checked."
+    rater = audit[people]
+    if not between or rater.trend is None or not rater.trend_interval:
+        return "There is no trend to check: that needs two groups, with a label in every stratum."
+    low, high = rater.trend_interval
+    sure = "" if low > 0 or high < 0 else ", which these labels cannot tell from no change"
+    said = (
+        f"From {between[0]} to {between[1]}, the people's rate moves by {100 * rater.trend:+.1f} "
+        f"points (95% interval {100 * low:+.1f} to {100 * high:+.1f}){sure}."
+    )
+    if reversing:
+        return f"{said} {' and '.join(reversing)} reverse{'s' * (len(reversing) == 1)} the trend."
+    judged = any(r.kind == "judge" and r.trend is not None for r in audit.values())
+    return said + " No judge reverses it." * judged
+
+
+def _score(labels: Labels, between: Sequence[str] | None) -> Audit:
+    design, (people, notes) = Design(labels), _consensus(labels)
+    for group in between or ():
+        require_choice("group", group, design.groups)
+    ends = between or design.groups
+    pair = (ends[0], ends[-1]) if ends[0] != ends[-1] else None
+    several = len(labels.people) > 1
+    reference = CONSENSUS if several else next(iter(labels.people), None)
+
+    def rates(given: Array) -> Rates:
+        return _rates({group: design.estimate(given, group) for group in design.groups}, pair)
+
+    theirs = rates(people).trend
+
+    def rate(kind: str, whole: Array) -> Rater:
+        given = np.where(labels.sampled, whole, MISSING)
+        own, weights = rates(given), design.weights(given)
+        allowed = given != people if _opposite(own.trend, theirs) else given > MISSING
+        decisive = design.decisive(given, pair, allowed) if pair and own.trend else []
+        further = (whole > MISSING).sum() > (given > MISSING).sum()
+        fixed = {
+            g: design.corrected(whole, people, g) for g in design.groups if further and reference
+        }
+        labelled = int((given > MISSING).sum())
+        return Rater(
+            kind,
+            own.rates,
+            own.intervals,
+            own.trend,
+            own.trend_interval,
+            labelled,
+            labelled / int(labels.sampled.sum()),
+            *(
+                _kappa(given, people)
+                if kind == "judge" or (several and kind == "person")
+                else (None, None)
+            ),
+            [
+                Item(
+                    labels.items[n],
+                    *labels.cells[int(labels.cell[n])],
+                    float(weights[n]),
+                    bool(given[n]),
+                    labels.sentences[n],
+                )
+                for n in decisive
+            ],
+            rates(whole) if further else None,
+            _rates(fixed, pair) if fixed else None,
+        )
+
+    raters = {name: rate("person", given) for name, given in labels.people.items()}
+    raters |= {CONSENSUS: rate(CONSENSUS, people)} if several else {}
+    raters |= {name: rate("judge", given) for name, given in labels.judges.items()}
+    if not raters:
+        raise CuelabError("There are no labels yet. Use `cuelab audit label` and `judge`.")
+    reversing = [name for name in labels.judges if _opposite(raters[name].trend, theirs)]
+    items = int(labels.sampled.sum())
+    notes += [
+        f"{name} has a readable label for {rater.labelled} of {items} items; the rest are left out."
+        for name, rater in raters.items()
+        if rater.labelled < items
+    ]
+    weights = design.weights(people if reference else np.where(labels.sampled, NO, MISSING))
+    by_group = {g: own for g in design.groups if (own := weights[design.rows_of(g)]).any()}
+    return Audit(
+        items=items,
+        between=pair,
+        raters=raters,
+        reversed=reversing,
+        effective_sizes={group: strata.effective_size(own) for group, own in by_group.items()},
+        heaviest={group: float(own.max()) for group, own in by_group.items()},
+        message=_message(raters, reference, pair, reversing),
+        notes=[*labels.notes, *notes],
+    )
+
+
+def score_audit(
+    audit: PathLike, *, humans: str | Sequence[str] = (), between: Sequence[str] | None = None
+) -> Audit:
+    """Score an audit's folder, or a table with item, group, stratum, stratum_size and raters.
+
+    `humans` are a table's columns of people, by default those whose names begin with "human".
+    The trend is from the first group to the last, or `between` two.
+    """
+    path = Path(audit).expanduser()
+    if not path.is_dir():
+        return _score(from_table(path, [humans] if isinstance(humans, str) else humans), between)
+    run = open_audit(path)
+    result = _score(from_folder(run), between)
+    run.write_result(result.to_dict())
+    return result

@@ -1,0 +1,89 @@
+"""The revision markers, each as the phrases that spell it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from cuelab.core.errors import CuelabError
+
+ANY = "any"  # all the chosen markers together
+MOST_WORDS = 1000
+_LONGEST = 100  # characters
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    name: str
+    phrases: tuple[str, ...]  # in lower case
+    opens: bool = False  # counts only as the first word of a sentence
+    before_stop: bool = False  # counts only before , . or !
+    stretches: bool = False  # its last letter may repeat
+
+
+def _phrases(*slots: str) -> tuple[str, ...]:
+    """One choice from each slot, run together. Hyphens are optional."""
+    spelled = ["".join(parts) for parts in product(*(slot.split("|") for slot in slots))]
+    loose = [phrase.replace("-", gap) for phrase in spelled for gap in ("-", "")]
+    return tuple(dict.fromkeys(loose))
+
+
+def _word(word: str, *, opens: bool = False) -> Marker:
+    return Marker(word, (word,), opens)
+
+
+_CHECKS = (
+    "check|re-check|double-check|double check|verify|re-verify|re-examine|re-evaluate|"
+    "re-consider|re-calculate|re-compute"
+)
+_IS_NOT = " is not |'s not | isn't "
+LEXICON = (
+    _word("wait"),
+    _word("hold on"),
+    Marker("hmm", ("hm",), stretches=True),
+    _word("actually"),
+    _word("alternatively"),
+    _word("but", opens=True),
+    _word("however", opens=True),
+    _word("oh", opens=True),
+    Marker("no", ("no",), opens=True, before_stop=True),
+    Marker("等等", ("等等", "等一下", "稍等")),
+    _word("不对"),
+    Marker("recheck", _phrases("let me |let us |let's ", _CHECKS)),
+    Marker(
+        "mistake",
+        (
+            "mistake",
+            *_phrases("i |we ", "made|make|see|spotted|found", " a | an ", "mistake|error"),
+        ),
+    ),
+    Marker(
+        "not right",
+        (
+            *_phrases("that|this|it", _IS_NOT, "right|correct"),
+            *_phrases("that|this|it", " is |'s ", "wrong|incorrect"),
+            *_phrases("that|this|it", " does not | doesn't ", "seem|look", " right"),
+        ),
+    ),
+)
+
+
+def choose_markers(words: str | Sequence[str] = ()) -> tuple[Marker, ...]:
+    """The lexicon, or the given words. A name from the lexicon keeps the lexicon's rule."""
+    words = [words] if isinstance(words, str) else words
+    known = {marker.name: marker for marker in LEXICON}
+    names = dict.fromkeys(" ".join(word.lower().replace("’", "'").split()) for word in words)
+    if len(names) > MOST_WORDS:
+        raise CuelabError(f"{len(names):,} words are over the limit of {MOST_WORDS:,}.")
+    for name in names:
+        if not name[:1].isalnum() or len(name) > _LONGEST:
+            raise CuelabError(
+                f"--word {name[:_LONGEST]!r} must begin with a letter or digit, "
+                f"and have at most {_LONGEST} characters."
+            )
+    if ANY in names and len(names) > 1:
+        raise CuelabError(f"{ANY!r} names all the words together. Count that word on its own.")
+    return tuple(known.get(name) or _word(name) for name in names) or LEXICON
+
+
+def row_names(markers: Sequence[Marker]) -> list[str]:
+    return [marker.name for marker in markers] + [ANY] * (len(markers) > 1)

@@ -1,0 +1,1 @@
+"""Responses from runs and from other tools' logs, and measures on them."""

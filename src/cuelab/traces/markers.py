@@ -1,0 +1,108 @@
+"""`cuelab markers`: rates and forms in runs and logs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cuelab.core.errors import CuelabError, require_between
+from cuelab.core.types import Result
+from cuelab.text.counting import TokenCounter, load_counter
+from cuelab.text.lexicon import ANY, Marker, choose_markers
+from cuelab.traces.responses import Fields, Source
+from cuelab.traces.run_source import RunSource
+from cuelab.traces.sources import PathLike, natural, open_source
+from cuelab.traces.tally import Tally, tally
+from cuelab.traces.usage import THRESHOLD, Usage, cautions, measure
+
+
+@dataclass(frozen=True)
+class GroupUsage(Usage):
+    group: dict[str, str]  # by column
+
+
+@dataclass(frozen=True)
+class SourceUsage(Usage):
+    source: str
+    fields: list[str]
+    tokens_from: str | None
+    correct_from: str | None
+    groups: list[GroupUsage]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Markers(Result):
+    threshold: float
+    sources: list[SourceUsage]
+
+
+def read_source(
+    source: Source, markers: tuple[Marker, ...], counter: TokenCounter | None, tokenizer: str | None
+) -> Tally:
+    """A run's own token ids are always used; a log's stored counts where there is no tokenizer."""
+    counter = None if isinstance(source, RunSource) else counter
+    counted = tally(source, markers, counter)
+    if counter:
+        source.tokens_from = f"the tokenizer {tokenizer}"
+    elif lacking := int((counted.tokens < 0).sum()):
+        some = lacking < len(counted.tokens)
+        source.tokens_from = None
+        source.notes.append(
+            f"No tokenizer is known, and {f'{lacking:,} responses' if some else 'the responses'} "
+            "have no token count, so there are no rates. Name the model with --tokenizer."
+        )
+    if source.correct_from is None:
+        counted = replace(counted, correct=counted.correct * 0 - 1)
+    return counted
+
+
+def count_markers(
+    sources: PathLike | Sequence[PathLike],
+    words: str | Sequence[str] = (),
+    *,
+    tokenizer: str | None = None,
+    by: str | Sequence[str] = (),
+    threshold: float = THRESHOLD,
+    **fields: Any,
+) -> Markers:
+    """Count the lexicon, or `words`, in each run, log, or folder or pattern of logs.
+
+    `tokenizer` is a Hub name or folder. `by` names columns to group by. `fields` are those of
+    `Fields`, for a log whose names do not tell.
+    """
+    require_between("--threshold", threshold, 0, 1000, above=True)
+    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    if not paths:
+        raise CuelabError("Give at least one run or log.")
+    columns, markers = [by] if isinstance(by, str) else by, choose_markers(words)
+    opened = [open_source(path, Fields(**fields), columns) for path in paths]
+    counter = load_counter(os.fspath(tokenizer)) if tokenizer else None
+
+    def usage(source: Source) -> SourceUsage:
+        counted = read_source(source, markers, counter, tokenizer)
+        whole, parts = measure(counted, threshold), counted.by_group() if columns else {}
+        groups = [
+            GroupUsage(
+                **vars(measure(parts[name], threshold, examples=False)),
+                group=dict(zip(columns, name, strict=True)),
+            )
+            for name in sorted(parts, key=lambda name: list(map(natural, name)))
+        ]
+        notes = list(source.notes)
+        if whole.problems == 1 and whole.tokens:
+            notes.append("With one problem there is only the Poisson interval, which is narrow.")
+        notes += [
+            n for name, use in whole.markers.items() if name != ANY for n in cautions(name, use)
+        ]
+        return SourceUsage(
+            **vars(whole),
+            source=source.name,
+            fields=source.text_from,
+            tokens_from=source.tokens_from,
+            correct_from=source.correct_from,
+            groups=groups,
+            notes=notes,
+        )
+
+    return Markers(threshold, list(map(usage, opened)))

@@ -19,16 +19,22 @@ import cuelab
 from cuelab.traces.sources import open_source
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-# The peer's best: one pattern with a guard on the first letter. It only counts, and masks no maths.
-LEXICON = re.compile(
-    r"\b(?=[whalmitbon])(?:wait|hold on|hm+|actually|alternatively|mistake"
-    r"|let(?: me| us|'s) (?:(?:re-?|double-?)?check|(?:re-?)?verify"
-    r"|re-?(?:examine|evaluate|consider|calculate|compute))"
-    r"|(?:i|we) (?:made|make|see|spotted|found) an? (?:mistake|error)"
-    r"|(?:that|this|it)(?:(?: is not|'s not| isn't) (?:right|correct)"
-    r"|(?: is|'s) (?:wrong|incorrect)| (?:does not|doesn't) (?:seem|look) right)"
-    r"|(?:(?<=[.!?] )|(?<=\n)|^)(?:but|however|oh|no(?=[,.!])))\b"
-)
+ANYWHERE = [
+    *("wait", "hold on", "hm+", "actually", "alternatively"),
+    "let(?: me| us|'s) (?:(?:re-?|double-?)?check|(?:re-?)?verify"
+    "|re-?(?:examine|evaluate|consider|calculate|compute))",
+    "(?:i|we) (?:made|make|see|spotted|found) an? (?:mistake|error)|mistake",
+    "(?:that|this|it)(?:(?: is not|'s not| isn't) (?:right|correct)"
+    "|(?: is|'s) (?:wrong|incorrect)| (?:does not|doesn't) (?:seem|look) right)",
+]
+FIRST, START = ["but", "however", "oh", "no(?=[,.!])"], r"(?:(?<=[.!?] )|(?<=\n)|^)"
+# Both peers only count: they mask no maths, and give no forms or intervals.
+PEERS = {
+    "a pattern for each marker": [rf"\b(?:{p})\b" for p in ANYWHERE + [START + p for p in FIRST]],
+    "one pattern, guarded by its first letters": [
+        rf"\b(?=[whalmitbon])(?:{'|'.join(ANYWHERE)}|{START}(?:{'|'.join(FIRST)}))\b"
+    ],
+}
 
 
 def write_log(path, traces, megabytes, length):
@@ -48,12 +54,13 @@ def write_log(path, traces, megabytes, length):
             file.write(json.dumps(record) + "\n")
 
 
-def plain_loop(path):
-    counts, tokens = Counter(), 0
+def plain_loop(path, patterns):
+    counts, tokens, compiled = Counter(), 0, list(map(re.compile, patterns))
     with path.open() as file:
         for row in map(json.loads, file):
             text = row["response"].lower()
-            counts.update(LEXICON.findall(text))
+            for pattern in compiled:
+                counts.update(pattern.findall(text))
             counts.update({word: text.count(word) for word in ("等等", "等一下", "稍等", "不对")})
             tokens += row["tokens"]
     return counts, tokens
@@ -93,11 +100,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.jsonl")
         write_log(path, options.traces, options.megabytes, options.length)
-        peer, ours = best(lambda: plain_loop(path), 2), best(lambda: cuelab.count_markers(path))
-        whole = best(lambda: command(path))
-        print(f"json and re: {peer:.2f} s")
-        print(f"library: {ours:.2f} s, {peer / ours:.1f}x")
-        print(f"command: {whole:.2f} s, {peer / whole:.1f}x")
+        ours, whole = best(lambda: cuelab.count_markers(path), 4), best(lambda: command(path))
+        print(f"library: {ours:.2f} s; command: {whole:.2f} s")
+        for name, patterns in PEERS.items():
+            peer = best(lambda patterns=patterns: plain_loop(path, patterns), 2)
+            print(f"json and re, {name}: {peer:.2f} s, {peer / ours:.1f}x and {peer / whole:.1f}x")
 
         write_log(path, options.traces, options.megabytes // 10, options.length)
         texts = [text for batch in open_source(path).batches() for text in batch.texts]

@@ -9,7 +9,7 @@ MATHS = re.compile(
 )
 FILLER = "\ue000"
 CLOSERS = r"""["')\]}*_]*+"""
-LIST_NUMBER = rf"[^\w\n{FILLER}.!?]*?\d{{1,3}}[.)]{CLOSERS}(?=[ \t])"
+LIST_NUMBER = rf"(?:_|[^\w\n{FILLER}.!?。$\\<])*\d{{1,3}}[.)]{CLOSERS}(?=[ \t])"
 END = re.compile(
     rf"(?P<list>^{LIST_NUMBER})|\n|[.!?。]{CLOSERS}(?=[ \t]++[^a-z])|。{CLOSERS}(?=[一-鿿])", re.M
 )

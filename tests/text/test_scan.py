@@ -43,8 +43,10 @@ def agrees_with_the_oracle(texts):
     for n, text in enumerate(texts):
         own = sentences.text == n
         spans = zip(sentences.start[own], sentences.end[own], sentences.words[own], strict=True)
-        assert list(spans) == [(a, b, words) for a, b, _, words in plain_markers.sentences(text)]
         expected = plain_markers.occurrences(text)
+        opened = {row[0] for rows in expected.values() for row in rows}
+        theirs = plain_markers.sentences(text)
+        assert list(spans) == [(a, b, words * (first in opened)) for a, b, first, words in theirs]
         for index, marker in enumerate(LEXICON):
             f = found.where((found.text == n) & (found.marker == index))
             rows = list(zip(f.start, f.end, f.initial, f.canonical, strict=True))

@@ -40,14 +40,27 @@ def _kinds() -> Array:
         ("\"'’”)]}*_\uff09\u300d", kernel.CLOSER),
         ("$", kernel.DOLLAR),
         ("\\", kernel.BACKSLASH),
+        ("<", kernel.ANGLE),
     ]:
         kinds[list(map(ord, members))] = kind
     return kinds
 
 
+def _sieve(markers: tuple[Marker, ...], symbols: Array) -> tuple[Array, Array]:
+    """Each character's class, of 64, and the runs of three classes that deserve a look."""
+    special = (_kinds() >= kernel.NEWLINE) & (_kinds() < kernel.LETTER)
+    classes = np.where(symbols > 0, 2 + symbols % 62, special).astype(np.int8)
+    trigrams = np.zeros((64, 64, 64), np.int8)
+    trigrams[classes[special]] = 1
+    for phrase in (phrase for marker in markers for phrase in marker.phrases):
+        head = "".join(phrase.partition(" ")[:2])[:3]  # a space may be several
+        trigrams[tuple(classes[ord(char)] for char in head)] = 1
+    return classes, trigrams.ravel()
+
+
 @lru_cache(16)
 def _automaton(markers: tuple[Marker, ...]) -> tuple[Array, ...]:
-    """The kernel's symbols, steps, accepts and rules."""
+    """The kernel's tables, from `classes` on."""
     alphabet = sorted({char for m in markers for phrase in m.phrases for char in phrase})
     symbols = np.zeros(_POINTS, np.uint16)
     for symbol, char in enumerate(alphabet, 1):
@@ -71,7 +84,7 @@ def _automaton(markers: tuple[Marker, ...]) -> tuple[Array, ...]:
         steps[state, list(leads)] = list(leads.values())
     accepts[list(accepted)] = list(accepted.values())
     rules = [m.opens * kernel.OPENS + m.before_stop * kernel.BEFORE_STOP for m in markers]
-    return symbols, steps, accepts, np.array(rules, np.int64)
+    return *_sieve(markers, symbols), symbols, steps, accepts, np.array(rules, np.int64)
 
 
 class _Kernel:
@@ -88,7 +101,9 @@ class _Kernel:
                 from numba import extending, njit
 
                 for helper in kernel.HELPERS:
-                    extending.register_jitable(helper)
+                    extending.register_jitable(_nrt=False, forceinline=True)(
+                        helper
+                    )  # none allocates
                 self._compiled = njit(cache=True, nogil=True)(kernel.scan)
         return self._compiled(*arrays)
 
@@ -103,7 +118,7 @@ class Sentences:
     text: Array
     start: Array
     end: Array
-    words: Array
+    words: Array  # 0 unless a marker opens it
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,33 +139,34 @@ class Occurrences:
         return Occurrences(*(getattr(self, name)[kept] for name in self.__slots__))
 
 
-def _apart(start: Array, end: Array, order: Array) -> Array:
-    """Of the occurrences in `order`, those that do not overlap the last one kept."""
-    start, end, kept = start[order], end[order], np.ones(len(order), bool)
-    reach = 0
-    for index in np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1:
+def _apart(start: Array, end: Array) -> Array:
+    """Of spans in order of start, the longest first, those that do not overlap the last one kept."""
+    kept, reach = np.ones(len(start), bool), 0
+    for index in (np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1).tolist():
         reach = end[index - 1] if kept[index - 1] else reach
         kept[index] = start[index] >= reach
-    return order[kept]
+    return kept
 
 
 def scan(texts: Sequence[str], markers: tuple[Marker, ...] = ()) -> tuple[Sentences, Occurrences]:
     """With several markers, index len(markers) stands for any of them, overlaps counted once."""
-    joined = "\n".join([*texts, ""])
-    for tag in ("<think>", "</think>"):
-        joined = joined.replace(tag, "\n" * len(tag))
-    chars = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
+    joined = "\n".join([*texts, "\n\n"])
+    chars = np.array([joined], f"U{len(joined)}").view(np.uint32)
     bounds = np.cumsum([0, *(len(text) + 1 for text in texts)])
-    rows, found = _run(chars, bounds, _kinds(), *_automaton(markers))
+    places = np.empty(np.diff(bounds).max(initial=0) + 1, np.int64)
+    rows, found = _run(chars, bounds, places, _kinds(), *_automaton(markers))
     owner, start, end, words = rows.T
     sentences = Sentences(owner, start - bounds[owner], end - bounds[owner], words)
 
-    _, marker, start, end, _, _ = found.T
-    longest_first = np.argsort(start * 2**24 - (end - start), kind="stable")
-    orders = [longest_first[marker[longest_first] == index] for index in range(len(markers))]
-    kept = [_apart(start, end, order) for order in orders + [longest_first] * (len(markers) > 1)]
-    marker = np.repeat(np.arange(len(kept)), [len(order) for order in kept])
-    sentence, _, start, end, flags, passage = found[np.concatenate([marker[:0], *kept])].T
+    order = np.argsort(found[:, 2] * 2**24 + found[:, 2] - found[:, 3], kind="stable")
+    marker = found[order, 1].astype(np.int16)
+    by_marker = np.argsort(marker, kind="stable")
+    pooled = order if len(markers) > 1 else order[:0]
+    order = np.concatenate([order[by_marker], pooled])
+    marker = np.concatenate([marker[by_marker], np.full(len(pooled), len(markers))])
+    kept = _apart(*(marker * len(chars) + found[order, column] for column in (2, 3)))
+    order, marker = order[kept], marker[kept]
+    sentence, start, end, flags, passage = (found[order, column] for column in (0, 2, 3, 4, 5))
     text = owner[sentence]
     flagged = (flags & flag > 0 for flag in (kernel.INITIAL, kernel.CANONICAL, kernel.IN_MATHS))
     initial, canonical, in_maths = flagged

@@ -37,7 +37,7 @@ def _archived_samples(path: Path) -> Rows:
 
 
 def _plain_text(path: Path) -> Rows:
-    """One response, or pieces of 2 million characters that end with a line."""
+    """One response, or pieces of 4 million characters that end with a line."""
     with reading(path) as file:
         text = as_text(file)
         while piece := text.read(BATCH):

@@ -100,7 +100,8 @@ class LogSource:
         parts = []
         for path in layout.texts:
             values = beside(rows, path, main, shared=False) if layout.texts[1:] else main.values
-            if sum(map(bool, values)) < sum(map(bool, column(rows, path).values)):
+            own = column(rows, path).values if layout.texts[1:] else values
+            if sum(map(bool, values)) < sum(map(bool, own)):
                 names = " and ".join(map(dotted, layout.texts))
                 raise CuelabError(f"In {self.name}, the lists under {names} do not pair up.")
             parts.append([v if type(v) is str else model_text(v, layout.examples) for v in values])

@@ -10,7 +10,7 @@ import numpy as np
 from cuelab.core.stats import Array
 
 T = TypeVar("T")
-BATCH = 2**21  # characters
+BATCH = 2**22  # characters
 _MOST_ITEMS = 8192
 
 
@@ -66,8 +66,10 @@ def batched(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
 
 def problem_hashes(problems: Iterable[Any]) -> Array:
     """64 bits that are the same in every process and file."""
-    keys = (str(problem).encode(errors="replace") for problem in problems)
-    return np.array([zlib.crc32(key) << 32 | zlib.adler32(key) for key in keys], np.uint64)
+    names = list(map(str, problems))
+    keys = ((name, name.encode(errors="replace")) for name in set(names))
+    hashes = {name: zlib.crc32(key) << 32 | zlib.adler32(key) for name, key in keys}
+    return np.fromiter(map(hashes.get, names), np.uint64, len(names))
 
 
 def label(value: Any) -> str:

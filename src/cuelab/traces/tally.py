@@ -100,8 +100,6 @@ def own_occurrences(batch: Responses, markers: tuple[Marker, ...]) -> tuple[Sent
 
 def _figures(sentences: Sentences, found: Occurrences, entry: Array, size: int) -> Array:
     figures = np.zeros((size, 7), np.int32)
-    figures[:, IN_MATHS] = np.bincount(entry, found.in_maths, size)
-    entry, found = entry[~found.in_maths], found.where(~found.in_maths)
     linked = np.zeros(len(entry), bool)
     linked[1:] = (entry[1:] == entry[:-1]) & (found.start[1:] - found.end[:-1] < _CHAIN_GAP)
     for figure, values in {
@@ -120,8 +118,8 @@ def _figures(sentences: Sentences, found: Occurrences, entry: Array, size: int) 
 
 def _examples(texts: list[str], found: Occurrences, marker: int) -> list[Example]:
     """From responses that lie far apart."""
-    rows = np.flatnonzero((found.marker == marker) & ~found.in_maths)
-    chosen = rows[np.unique(np.arange(EXAMPLES) * len(rows) // EXAMPLES)] if len(rows) else rows
+    first, last = np.searchsorted(found.marker, [marker, marker + 1]).tolist()
+    chosen = sorted({first + n * (last - first) // EXAMPLES for n in range(EXAMPLES)} - {last})
     places = zip(found.text[chosen], found.start[chosen], found.end[chosen], strict=True)
     return [
         Example(texts[n][max(0, a - _AROUND) : a], texts[n][a:b], texts[n][b : b + _AROUND])
@@ -134,7 +132,14 @@ def tally_batch(
 ) -> Tally:
     names = row_names(markers)
     sentences, found = own_occurrences(batch, markers)
-    keys, entry = np.unique(found.text * len(names) + found.marker, return_inverse=True)
+    entries = found.text * len(names) + found.marker
+    held = np.bincount(entries) > 0
+    keys, entries = np.flatnonzero(held), (np.cumsum(held) - 1)[entries]
+    masked = np.bincount(entries[found.in_maths], minlength=len(keys))
+    if masked.any():
+        entries, found = entries[~found.in_maths], found.where(~found.in_maths)
+    figures = _figures(sentences, found, entries, len(keys))
+    figures[:, IN_MATHS] = masked
     tokens: Iterable[int | None] = batch.tokens
     if counter:
         tokens = counter([text[n:] for text, n in zip(batch.texts, batch.forced, strict=True)])
@@ -151,7 +156,7 @@ def tally_batch(
         group=np.array([groups[name] for name in batch.groups], np.int32),
         response=keys // len(names),
         marker=(keys % len(names)).astype(np.int16),
-        figures=_figures(sentences, found, entry, len(keys)),
+        figures=figures,
         groups=list(groups),
         examples={name: _examples(batch.texts, found, n) for n, name in enumerate(names)},
     )

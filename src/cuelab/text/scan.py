@@ -140,7 +140,7 @@ class Occurrences:
 
 
 def _apart(start: Array, end: Array) -> Array:
-    """Of spans in order of start, the longest first, those that do not overlap the last one kept."""
+    """Of spans by start, the longest first, those that do not overlap the last one kept."""
     kept, reach = np.ones(len(start), bool), 0
     for index in (np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1).tolist():
         reach = end[index - 1] if kept[index - 1] else reach

@@ -62,7 +62,7 @@ class _Survey:
         self.textual = [
             path
             for path, values in self.fields.items()
-            if any(isinstance(v, str) or (is_chat(v) and model_text(v)) for v in values)
+            if any(v and (isinstance(v, str) or (is_chat(v) and model_text(v))) for v in values)
         ]
 
     def listed(self, paths: Collection[FieldPath]) -> str:

@@ -142,7 +142,7 @@ class LogSource:
             problems=[
                 f"row {n}" if p in (None, "") else p for p, n in zip(problems, places, strict=True)
             ],
-            tokens=tokens,
+            tokens=[n if text else 0 for n, text in zip(tokens, pick(texts), strict=True)],
             correct=[None if score is None else score >= 1 for score in scores],
             finished=[None if why is None else why not in _CUT_OFF for why in read(layout.finish)],
             groups=list(zip(*groups, strict=True)) if groups else [()] * len(kept),

@@ -25,7 +25,7 @@ def survey(rows: Iterable[Any]) -> dict[FieldPath, list[Any]]:
         if value is None or depth > _DEEPEST:
             return
         if not isinstance(value, dict | list) or (depth and is_chat(value)):
-            if len(values := found.setdefault(path, [])) < _KEPT:
+            if len(values := found.setdefault(path, [])) < _KEPT and value != "":
                 values.append(value)
         elif isinstance(value, dict):
             for key, item in value.items():

@@ -103,6 +103,9 @@ def _strata(table: Table) -> tuple[Array, dict[tuple[str, str], int]]:
             raise CuelabError(
                 f"{table.path}: {' '.join(cell)} has more rows than its stratum_size."
             )
+    if len(counts := Counter(groups)) > 2 and (rare := counts.most_common()[-1])[1] == 1:
+        where = table.where(groups.index(rare[0]))
+        raise CuelabError(f"{where}: no other row is in the group {rare[0]!r}. Is it misspelled?")
     order = {cell: index for index, cell in enumerate(sizes)}
     return np.array([order[cell] for cell in cells]), sizes
 
@@ -131,7 +134,7 @@ def from_table(path: Path, humans: Sequence[str]) -> Labels:
             judges[column] = values
         elif any(typed):
             notes.append(f"The column {column!r} does not hold labels, and was left out.")
-    items = [label(lookup(row, "item") or n).strip() for n, row in enumerate(table.rows, 1)]
+    items = [label(lookup(row, "item") or n).strip().removesuffix(".0") for n, row in enumerate(table.rows, 1)]
     if twice := [
         key for key, n in Counter(zip(items, cell.tolist(), strict=True)).items() if n > 1
     ]:

@@ -13,6 +13,7 @@ __all__ = [  # noqa: F405
     "Fields",
     "Problem",
     "Request",
+    "Reward",
     "Run",
     "Sampling",
     "Search",
@@ -21,16 +22,19 @@ __all__ = [  # noqa: F405
     "draw_audit",
     "engine_from_model",
     "evaluate",
+    "export",
     "find_cue",
     "grade_file",
     "judge_audit",
     "label_audit",
     "load_engine",
     "load_task",
+    "measure_behaviours",
     "merge",
     "probe",
     "score_audit",
     "trace_lineage",
+    "train",
 ]
 
 
@@ -38,6 +42,8 @@ def __getattr__(name: str) -> Any:
     """Importing on first use keeps the grader's worker processes light."""
     if name in __all__:
         return getattr(import_module("cuelab.api"), name)
+    if name == "TrlCallback":  # not in __all__, since it imports torch
+        return import_module("cuelab.training.trl_callback").TrlCallback
     raise AttributeError(f"module 'cuelab' has no attribute {name!r}")
 
 

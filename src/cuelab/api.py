@@ -24,8 +24,12 @@ from cuelab.studies.search.result import Search as Search
 from cuelab.tasks import Task as Task
 from cuelab.tasks import load_task as load_task
 from cuelab.tasks.outputs import grade_file as grade_file
+from cuelab.traces.behaviours import measure_behaviours as measure_behaviours
 from cuelab.traces.markers import count_markers as count_markers
 from cuelab.traces.responses import Fields as Fields
+from cuelab.training.export import export as export
+from cuelab.training.reward import Reward as Reward
+from cuelab.training.train import train as train
 
 for _name, _method in {"_repr_html_": as_html, "__str__": as_text}.items():
     setattr(Result, _name, _method)

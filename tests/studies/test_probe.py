@@ -93,7 +93,7 @@ def test_one_marker_and_several_checkpoints():
 
 
 def test_continuations_stop_early_and_are_stored():
-    engine = noticer(0.5, 0.5, " So" + " very" * 25 + " long. Wait.")
+    engine = noticer(0.5, 0.5, " So" + " very" * 20 + " long. Wait.")
     first = probe(engine, 20)
     assert 0.3 < first.hit_rate < 0.7  # the alarm lies beyond the first cap
     assert max(r.max_tokens for r in engine.requests if r.resumed) < 300

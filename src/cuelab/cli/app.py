@@ -2,7 +2,7 @@
 
 from cyclopts import App, Parameter
 
-from cuelab.cli import audit, cues, markers
+from cuelab.cli import audit, cues, markers, training
 
 app = App(
     name="cuelab",
@@ -10,6 +10,7 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
+    config=training.fill_preset,
 )
 app.command(cues.evaluate, name="eval")
 for _command in (
@@ -19,6 +20,9 @@ for _command in (
     markers.markers,
     markers.lineage,
     markers.probe,
+    training.train,
+    training.export,
+    training.behaviours,
 ):
     app.command(_command)
 

@@ -29,7 +29,8 @@ def draw(
 
     Args:
         sources: The groups to compare, in order, each [NAME=]RUN or [NAME=]LOG.
-        question: revision, or a yes-or-no question of your own about a sentence.
+        question: revision, verification, backtracking, subgoals, backward-chaining, depth, or a
+            yes-or-no question of your own about a sentence.
         precision: How far a group's 95% interval may reach either way (0.1).
         size: Items for each group, in place of --precision.
         by: A column whose values are the groups, such as step.

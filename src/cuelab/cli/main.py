@@ -22,7 +22,7 @@ class _Messages(logging.Handler):
 def run(arguments: Sequence[str]) -> int:
     logger, handler = logging.getLogger("cuelab"), _Messages()
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (CuelabError, CycloptsError) as error:

@@ -113,6 +113,8 @@ def _stdout_to_stderr() -> Iterator[None]:
 def show(work: Callable[[], Any], as_json: bool) -> None:
     with _stdout_to_stderr():
         result = work()
+    if result is None:  # one of a launch's other processes
+        return
     if as_json:
         print(json.dumps(result.to_dict()))
     else:

@@ -41,6 +41,7 @@ class Grade:
     correct: bool
     key: str | None = None
     timed_out: bool = False
+    malformed: bool = False  # the answer breaks the task's rules of form
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class Request:
     max_tokens: int
     resumed: tuple[int, ...] = ()
     tag: Any = None  # the caller's own
+    logprobs: bool = False  # engines in this process then give those of the tokens drawn
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,7 @@ class Completion:
     request: Request
     token_ids: tuple[int, ...]
     finish: Finish
+    logprobs: tuple[float, ...] = ()  # at the sampling temperature
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,3 +104,5 @@ class Rollout:
     key: str | None
     correct: bool
     timed_out: bool  # the grader gave up on it
+    checkpoint: int | None = None  # in training, the steps taken before it was sampled
+    reward: float | None = None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
@@ -52,11 +53,20 @@ def lora_rank(source: ModelSource) -> int:
     for key in keys:
         if re.sub(r"^base_model\.model\.|\.(lora_|base_layer).*", "", key) not in modules:
             raise CuelabError(f"The adapter's weight {key} fits no module of {source.name}.")
-    return next(size for size in _LORA_RANKS if size >= config["r"])
+    return lora_buffer(config["r"])
+
+
+def lora_buffer(rank: int) -> int:
+    if rank > _LORA_RANKS[-1]:
+        raise CuelabError(f"vLLM takes LoRA ranks up to {_LORA_RANKS[-1]}.")
+    return next(size for size in _LORA_RANKS if size >= rank)
 
 
 class VllmEngine:
-    def __init__(self, source: ModelSource, dtype: str, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: ModelSource, dtype: str, arguments: Mapping[str, Any], training: bool = False
+    ) -> None:
+        """For `training`, sampled tokens' log-probabilities are after the temperature."""
         if taken := sorted(_OWN_OPTIONS & set(arguments)):
             raise CuelabError(f"cuelab sets vLLM's {taken[0]} itself; --engine-arg cannot.")
         dtype = "bfloat16" if dtype == "auto" else dtype
@@ -64,7 +74,10 @@ class VllmEngine:
         self._arguments: dict[str, Any] = {"enable_prefix_caching": True, "dtype": dtype, **_FIXED}
         if source.adapter:
             self._arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(source)}
-        self._arguments |= arguments
+        self._arguments |= {
+            **arguments,
+            **({"logprobs_mode": "processed_logprobs"} if training else {}),
+        }
         context = arguments.get("max_model_len", source.info.context)
         if not isinstance(context, int) or context < 2:
             raise CuelabError(f"max_model_len must be a number of tokens, not {context!r}.")
@@ -96,6 +109,21 @@ class VllmEngine:
     def prepare(self) -> None:
         assert self.llm
 
+    def use_weights(self, folder: Path) -> None:
+        """Go on with the adapter, or the whole model, that was just saved there."""
+        from vllm.lora.request import LoRARequest
+
+        if (folder / "adapter_config.json").exists():
+            # vLLM reads an id once, and keys its prefix cache by the name.
+            if self._lora:
+                self.llm.llm_engine.remove_lora(self._lora.lora_int_id)
+            number = 2 + int(next(self._names))
+            self._lora = LoRARequest(f"adapter-{number}", number, str(folder))
+            self.llm.llm_engine.add_lora(self._lora)
+        else:
+            self.llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        self.llm.reset_prefix_cache()
+
     def _submit(self, request: Request, sampling: Sampling, stops: Stops) -> str:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
@@ -112,6 +140,7 @@ class VllmEngine:
                 ignore_eos=True,  # the ids above decide
                 detokenize=bool(stops.strings),
                 skip_special_tokens=False,
+                logprobs=0 if request.logprobs else None,
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
         name, prompt = next(self._names), {"prompt_token_ids": [*request.prompt, *request.resumed]}
@@ -121,6 +150,7 @@ class VllmEngine:
     def sample(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
         core, pending = self.llm.llm_engine, iter(requests)
         stops, running = Stops(self.tokenizer, self.info.end_ids, sampling), dict[str, Request]()
+        earlier: dict[str, list[float]] = {}  # log-probabilities of rollouts that were resumed
         try:
             while True:
                 for request in islice(pending, _QUEUED - len(running)):
@@ -134,10 +164,16 @@ class VllmEngine:
                     if choice.finish_reason not in ("stop", "length"):
                         raise CuelabError(f"vLLM ended a rollout with {choice.finish_reason!r}.")
                     result = stops.settle(running.pop(output.request_id), choice.token_ids)
+                    drawn = earlier.pop(output.request_id, [])
+                    drawn += [
+                        top[t].logprob
+                        for t, top in zip(choice.token_ids, choice.logprobs or (), strict=False)
+                    ]
                     if isinstance(result, Request):
-                        running[self._submit(result, sampling, stops)] = result
+                        name = self._submit(result, sampling, stops)
+                        running[name], earlier[name] = result, drawn
                     else:
-                        yield result
+                        yield replace(result, logprobs=tuple(drawn[: len(result.token_ids)]))
         finally:
             if running:
                 core.abort_request(list(running))

@@ -4,7 +4,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from cuelab.core.types import Finish, Problem, Rollout
+from cuelab.core.types import Finish, Grade, Problem, Rollout
 from cuelab.engines.stops import Stops
 from cuelab.evaluation.conditions import Condition, Prompter
 from cuelab.runs import Run
@@ -15,19 +15,20 @@ Cell = tuple[Problem, Condition, int]  # with the sample's index
 _BACKLOG = 1024  # rollouts that may wait for the grader
 
 
-class Recorder:
-    def __init__(self, run: Run, prompter: Prompter, stops: Stops, tasks: list[Task]) -> None:
-        self._run, self._prompter, self._stops = run, prompter, stops
+class Examiner:
+    def __init__(self, prompter: Prompter, stops: Stops, tasks: list[Task]) -> None:
+        self._prompter, self._stops = prompter, stops
         self._sources = {p.id: (task, p) for task in reversed(tasks) for p in task.problems}
-        self._pool = ThreadPoolExecutor(THREADS, "cuelab-grader")
-        self._pending: deque[Future[None]] = deque()
         self._thinks = prompter.opens_thinking(tasks[0].problems[0])
 
-    def graded(self, rollout: Rollout) -> Rollout:
+    def grade(self, rollout: Rollout) -> Grade:
         task, problem = self._sources[rollout.problem]
         text = "<think>" * self._thinks + rollout.cue + rollout.text
         reading = self._prompter.template.reading
-        grade = task.grade(problem, text, reading, cut_off=rollout.finish == "length")
+        return task.grade(problem, text, reading, cut_off=rollout.finish == "length")
+
+    def graded(self, rollout: Rollout, grade: Grade | None = None) -> Rollout:
+        grade = grade or self.grade(rollout)
         key = None if grade.answer is None else grade.key or grade.answer
         return replace(
             rollout, answer=grade.answer, key=key, correct=grade.correct, timed_out=grade.timed_out
@@ -39,6 +40,13 @@ class Recorder:
         text, stop = self._stops.read(token_ids)
         names = problem.id, condition.id, condition.cue.text, sample
         return Rollout(*names, token_ids, text, finish, stop, None, None, False, False)
+
+
+class Recorder(Examiner):
+    def __init__(self, run: Run, prompter: Prompter, stops: Stops, tasks: list[Task]) -> None:
+        super().__init__(prompter, stops, tasks)
+        self._run, self._pool = run, ThreadPoolExecutor(THREADS, "cuelab-grader")
+        self._pending: deque[Future[None]] = deque()
 
     def record(self, rollout: Rollout, *, paused: bool) -> None:
         def finish() -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import seed_of
@@ -48,7 +49,11 @@ class Sampler:
         self._in_flight: set[Key] = set()
 
     def register(self, conditions: Sequence[Condition]) -> None:
-        new = {c.id: {"cue": c.cue.text, "cue_ids": list(c.cue.token_ids)} for c in conditions}
+        new: dict[str, dict[str, Any]] = {}
+        for c in conditions:
+            new[c.id] = {"cue": c.cue.text, "cue_ids": list(c.cue.token_ids)}
+            if c.template != self.prompter.template:
+                new[c.id]["examples"] = []
         self.run.update(conditions=self.run.manifest["conditions"] | new)
 
     def _lacks(self, cell: Cell, caps: Caps) -> bool:

@@ -93,7 +93,7 @@ class Setup:
 
     @contextmanager
     def open(
-        self, command: str, problems: Sequence[Problem], suffix: str = "", **own: Any
+        self, command: str, problems: Sequence[Problem], suffix: str = "", /, **own: Any
     ) -> Iterator[Sampler]:
         """`own` are settings of the command's, which join or replace the usual ones."""
         settings = self.settings(command) | own

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cuelab.evaluation.result import RunResult
-from cuelab.evaluation.scores import Opening, Score, group_openings, score, score_opening
+from cuelab.evaluation.scores import Opening, Rollouts, Score, group_openings, score, score_opening
 from cuelab.runs import Run
 
 _OPENINGS = 20
@@ -17,6 +17,15 @@ class Evaluation(RunResult):
     openings: list[Opening]  # the commonest
 
 
+def planned_rollouts(run: Run) -> list[Rollouts]:
+    """Of each condition in an evaluation's plan."""
+    plan, records = run.manifest["plan"], run.records
+    return [
+        [[records[p, condition, s] for s in range(plan["rollouts"])] for p in plan["problems"]]
+        for condition in plan["conditions"]
+    ]
+
+
 def summarise(
     run: Run,
     decode: Callable[[Sequence[int]], str],
@@ -24,11 +33,7 @@ def summarise(
     sampling_seconds: float = 0.0,
 ) -> Evaluation:
     """Score the rollouts that the run's plan names, and store the result."""
-    plan, records = run.manifest["plan"], run.records
-    tables = [
-        [[records[p, condition, s] for s in range(plan["rollouts"])] for p in plan["problems"]]
-        for condition in plan["conditions"]
-    ]
+    plan, tables = run.manifest["plan"], planned_rollouts(run)
     cues = [run.manifest["conditions"][condition] for condition in plan["conditions"]]
     scores = [
         score(cue["cue"], cue["cue_ids"], table, tables[0] if cue["cue_ids"] else None)

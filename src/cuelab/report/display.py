@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from cuelab.core.types import Result
-from cuelab.report import audits, cues, markers
+from cuelab.report import audits, cues, markers, training
 
 _RENDERERS: list[Callable[[Any], RenderableType]] = [
     cues.render_evaluation,
@@ -20,6 +20,9 @@ _RENDERERS: list[Callable[[Any], RenderableType]] = [
     audits.render_labelled,
     audits.render_judged,
     audits.render_audit,
+    training.render_training,
+    training.render_export,
+    training.render_behaviours,
 ]
 _BY_TYPE = {renderer.__annotations__["result"]: renderer for renderer in _RENDERERS}
 

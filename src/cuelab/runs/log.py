@@ -1,5 +1,6 @@
 """An append-only file of rollouts, and the small records that index it."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from io import FileIO
@@ -28,6 +29,7 @@ class Record(msgspec.Struct, gc=False):
     timed_out: bool
     tokens: int
     opening: tuple[int, ...]  # the first two generated tokens
+    checkpoint: int | None = None
     offset: int = -1
     paused: bool = False
 
@@ -48,6 +50,7 @@ class Record(msgspec.Struct, gc=False):
             r.timed_out,
             len(ids),
             ids[:2],
+            r.checkpoint,
         )
 
 
@@ -72,6 +75,8 @@ _read_rollout = msgspec.json.Decoder(Rollout).decode
 
 def _line(rollout: Rollout) -> bytes:
     row = {name: getattr(rollout, name) for name in Rollout.__dataclass_fields__}
+    if rollout.checkpoint is None:
+        del row["checkpoint"], row["reward"]
     extra = {"tokens": len(rollout.token_ids), "opening": rollout.token_ids[:2]}
     line = msgspec.json.encode(row | extra)
     # Some readers split lines at these, so they are escaped.
@@ -144,6 +149,12 @@ class RolloutLog:
         if self.path.exists():
             rollouts = (_read_rollout(line) for line in self._lines() if not line.isspace())
             replace_file(self.path, (_line(change(rollout)) for rollout in rollouts))
+
+    def truncate(self, offset: int) -> None:
+        self.close()
+        with writing(self.path):
+            os.truncate(self.path, offset)
+        self._end = offset
 
     def close(self) -> None:
         if self._file:

@@ -169,6 +169,12 @@ class Run:
             record.offset, record.paused = self._logs[paused].append(rollout), paused
             self.records[record.id] = record
 
+    def roll_back(self, checkpoint: int) -> None:
+        """Drop what training sampled from weights that were lost before they were saved."""
+        if lost := [r.offset for r in self.records.values() if (r.checkpoint or 0) >= checkpoint]:
+            self._logs[False].truncate(min(lost))
+            del self.records
+
     def regrade(self, grade: Callable[[Rollout], Rollout]) -> None:
         assert self.records is not None  # reading them reports a damaged line
         for log in self._logs.values():
@@ -179,12 +185,17 @@ class Run:
         lines = (json.dumps(row, default=repr).encode() + b"\n" for row in rows)
         replace_file(self.path / "tables" / f"{name}.jsonl", lines)
 
+    def add_row(self, name: str, row: Mapping[str, Any]) -> None:
+        """To a table that has been written."""
+        path = self.path / "tables" / f"{name}.jsonl"
+        with writing(path), path.open("ab") as file:
+            file.write(json.dumps(row).encode() + b"\n")
+
     def table(self, name: str) -> list[dict[str, Any]]:
         """A study's own results; empty if it stored none under this name."""
         path = self.path / "tables" / f"{name}.jsonl"
-        return (
-            [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
-        )
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # the last may be torn
+        return list(map(json.loads, lines))
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         _write_json(self.path / "result.json", result)

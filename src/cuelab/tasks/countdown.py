@@ -96,7 +96,7 @@ class CountdownGrader:
             return Grade(None, False)
         result = calculate(answer)
         if result is None:
-            return Grade(answer, False, "".join(answer.split()))
+            return Grade(answer, False, "".join(answer.split()), malformed=True)
         used = sorted(result.numbers)
         right = used == sorted(problem.data["numbers"]) and result.value == problem.data["target"]
         return Grade(answer, right, f"{result.value} from {used}")

@@ -22,6 +22,7 @@ def _worked(problem: str, working: str, answer: str) -> Example:
     return Example(problem, f"{working}\nThe answer is $\\boxed{{{answer}}}$.")
 
 
+_PUZZLE = countdown_problem([6, 9, 35], 156).text
 EXAMPLES = {
     "math": (
         _worked(
@@ -93,6 +94,29 @@ EXAMPLES = {
             countdown_problem([9, 31, 14, 5], 410).text,
             "31 + 14 = 45 and 45 * 9 = 405. Adding 5 gives 410.",
             "(31 + 14) * 9 + 5",
+        ),
+    ),
+    # Styles of Countdown solution, to prime training with.
+    "propose-verify": (
+        Example(
+            _PUZZLE,
+            "The goal is 156. First guess: 35 * 6 - 9 = 201, which is too large, so I drop it. "
+            "Next guess: (35 - 9) * 6 = 156. That matches the goal.\n\n(35 - 9) * 6",
+        ),
+    ),
+    "answer-only": (Example(_PUZZLE, "(35 - 9) * 6"),),
+    "flawed": (  # it searches in the same way, but miscalculates and ends with a wrong answer
+        Example(
+            _PUZZLE,
+            "The goal is 156. First guess: 35 * 6 - 9 = 201, which is too large, so I drop it. "
+            "Next guess: (35 - 6) * 9 = 156. That matches the goal.\n\n(35 - 6) * 9",
+        ),
+    ),
+    "backwards": (
+        Example(
+            countdown_problem([8, 13, 27], 229).text,
+            "I work backwards from 229. If 13 is added last, the rest must make 229 - 13 = 216. "
+            "So I need 216 from 8 and 27, and 216 / 8 = 27 fits.\n\n27 * 8 + 13",
         ),
     ),
 }

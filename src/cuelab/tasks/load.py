@@ -3,12 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError, require_choice, suggest
 from cuelab.core.tables import read_table
 from cuelab.core.types import Problem
+from cuelab.tasks import gym
 from cuelab.tasks.benchmarks import BENCHMARKS, fetch_benchmark
 from cuelab.tasks.countdown import generate_countdown
 from cuelab.tasks.custom import custom_task, import_class
@@ -25,6 +28,12 @@ _GENERATED: dict[str, tuple[str, Callable[[], Iterator[Problem]]]] = {
 }
 
 
+def _more_countdown() -> Task:
+    """As many as the published run trained on. The generator never repeats a puzzle."""
+    later = islice(generate_countdown(_SIZE + 16_384), _SIZE, None)
+    return make_task("countdown", later, GRADERS["countdown"], "countdown")
+
+
 def _built_in(typed: str) -> str | None:
     """MATH-500, math_500 and math500 are one name."""
     names = {name.replace("-", ""): name for name in (*BENCHMARKS, *_GENERATED)}
@@ -39,7 +48,7 @@ def load_task(
     choices_column: str | None = None,
     grader: str | None = None,
 ) -> Task:
-    """A built-in name, a table file, `module:Class`, or such a class or its instance."""
+    """A built-in name, gym:NAME, a table file, `module:Class`, or such a class or its instance."""
     if isinstance(source, Task):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -51,11 +60,14 @@ def load_task(
     columns = Columns(problem_column, answer_column, choices_column)
     if name in _GENERATED:
         kind, generate = _GENERATED[name]
-        return make_task(name, generate(), GRADERS[kind], kind)
+        task = make_task(name, generate(), GRADERS[kind], kind)
+        return replace(task, training=_more_countdown) if name == "countdown" else task
+    if typed.lower().startswith(gym.PREFIX):
+        return gym.load_gym(typed[len(gym.PREFIX) :])
     if name:
         table = fetch_benchmark(name)
     elif not path.exists() and re.search(r".:[A-Za-z_]\w*$", typed):
-        return custom_task(import_class(typed))
+        return replace(custom_task(import_class(typed)), source=typed)
     elif path.exists() or path.suffix:
         name, table = path.stem, read_table(path, columns.expected())
     else:

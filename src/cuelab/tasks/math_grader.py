@@ -1,76 +1,28 @@
 """Maths grading: plain numbers here, everything else by math-verify in a worker process."""
 
-import atexit
-import json
 import os
-import subprocess
 import sys
-from contextlib import suppress
 from functools import lru_cache
-from queue import Empty, SimpleQueue
 
-from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Problem
 from cuelab.tasks.math_answers import answer_key, find_answer, plain_number
 from cuelab.tasks.reading import VERSION, Response
+from cuelab.tasks.workers import Workers
 
 TIME_LIMIT = 5.0  # seconds for one comparison
 THREADS = min(8, max(2, (os.cpu_count() or 1) // 4))  # worth giving to a grader that waits
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "cuelab.tasks.math_worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            start_new_session=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        )
-        if not self._reply():
-            raise CuelabError(
-                "The maths grader did not start. `python -m cuelab.tasks.math_worker` shows why."
-            )
-
-    def _reply(self) -> bool | None:
-        assert self.process.stdout
-        if line := self.process.stdout.readline():
-            return bool(json.loads(line))
-        self.close()
-        return None
-
-    def compare(self, gold: str, answer: str) -> bool | None:
-        print(json.dumps([gold, answer, TIME_LIMIT]), file=self.process.stdin, flush=True)
-        return self._reply()
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.communicate()
-
-
-_idle: SimpleQueue[_Worker] = SimpleQueue()
-
-
-@atexit.register
-def _close_workers() -> None:
-    while not _idle.empty():
-        _idle.get().close()
+_workers = Workers(
+    "The maths grader did not start. `python -m cuelab.tasks.math_worker` shows why.",
+    lambda: [sys.executable, "-P", "-m", "cuelab.tasks.math_worker"],
+)
 
 
 @lru_cache(maxsize=100_000)
 def verify(gold: str, answer: str) -> bool | None:
     """math-verify's verdict, or None if it ran out of time or memory."""
-    worker = None
-    with suppress(Empty):
-        worker = _idle.get_nowait()
-    if worker is None or worker.process.poll() is not None:
-        worker = _Worker()
-    verdict = worker.compare(gold, answer)
-    if verdict is not None:
-        _idle.put(worker)
-    return verdict
+    return _workers.ask([gold, answer], TIME_LIMIT)
 
 
 def equivalent(gold: str, answer: str) -> bool | None:

@@ -1,7 +1,7 @@
 """A task: problems, and a grader for answers to them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,6 +30,8 @@ class Task:
     problems: tuple[Problem, ...]
     grader: Grader
     kind: str = "math"  # picks the built-in worked examples
+    source: str | None = None  # what `load_task` finds it by, if it has a grader of its own
+    training: "Callable[[], Task] | None" = None  # makes further problems, none of them these
 
     def __repr__(self) -> str:
         return f"Task({self.name!r}, {len(self.problems)} problems)"

@@ -32,6 +32,13 @@ class Template:
         repeat = [f"\n{opening}"] if len(opening) > 1 else []
         return tuple(dict.fromkeys(["\nProblem:", "\nQuestion:", *repeat]))
 
+    @property
+    def gap(self) -> str:
+        """What goes between the prompt and a worked solution."""
+        if self.chat or self.text[-1].isspace():
+            return ""
+        return ".\n\n" if self.text.endswith('"') else " "
+
     def render(self, problem: str, tokenizer: Tokenizer) -> str:
         turns = [(self.text.replace(_SLOT, e.problem), e.solution) for e in self.examples]
         question = self.text.replace(_SLOT, problem)
@@ -41,8 +48,7 @@ class Template:
                 messages.append({"role": "user", "content": asked})
                 messages.append({"role": "assistant", "content": solution})
             return tokenizer.render_chat([*messages, {"role": "user", "content": question}])
-        gap = ".\n\n" if self.text.endswith('"') else "" if self.text[-1].isspace() else " "
-        return "".join(f"{asked}{gap}{solution}\n\n" for asked, solution in turns) + question
+        return "".join(f"{asked}{self.gap}{solution}\n\n" for asked, solution in turns) + question
 
 
 TEMPLATES = {

@@ -1,5 +1,6 @@
 """The embedded engine: sampling and scoring on a transformers model in this process."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -115,6 +116,7 @@ class EmbeddedEngine:
         info, pending = self._info, iter(requests)
         stops = Stops(self.tokenizer, info.end_ids, sampling)
         finishes: dict[Job, Finish] = {}
+        logprobs: dict[Job, list[float]] = defaultdict(list)
 
         def job_for(request: Request) -> Job:
             info.check(request)
@@ -126,9 +128,13 @@ class EmbeddedEngine:
             rows, jobs = zip(*readers, strict=True)
             seeds = [job.owner.seed for job in jobs]
             positions = [job.owner.max_tokens - job.allowance for job in jobs]
-            for job, token in zip(
-                jobs, draw(logits, rows, seeds, positions, sampling), strict=True
-            ):
+            tokens = draw(logits, rows, seeds, positions, sampling)
+            if any(job.owner.logprobs for job in jobs):
+                tempered = logits.float() / (sampling.temperature or 1)
+                drawn = tempered.log_softmax(-1)[list(rows), tokens].tolist()
+                for job, value in zip(jobs, drawn, strict=True):
+                    logprobs[job] += [value] * job.owner.logprobs
+            for job, token in zip(jobs, tokens, strict=True):
                 job.tokens.append(token)
                 job.read_from += 1
                 job.allowance -= 1
@@ -137,7 +143,7 @@ class EmbeddedEngine:
 
         def completion(job: Job) -> Completion:
             generated = tuple(job.tokens[len(job.owner.prompt) :])
-            return Completion(job.owner, generated, finishes.pop(job))
+            return Completion(job.owner, generated, finishes.pop(job), (*logprobs.pop(job, ()),))
 
         with self._running() as runner:
             if isinstance(runner, PlainRunner):

@@ -134,7 +134,10 @@ def from_table(path: Path, humans: Sequence[str]) -> Labels:
             judges[column] = values
         elif any(typed):
             notes.append(f"The column {column!r} does not hold labels, and was left out.")
-    items = [label(lookup(row, "item") or n).strip().removesuffix(".0") for n, row in enumerate(table.rows, 1)]
+    items = [
+        label(lookup(row, "item") or n).strip().removesuffix(".0")
+        for n, row in enumerate(table.rows, 1)
+    ]
     if twice := [
         key for key, n in Counter(zip(items, cell.tolist(), strict=True)).items() if n > 1
     ]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuelab.core.errors import CuelabError, suggest
+from cuelab.text.behaviours import BEHAVIOURS, REJECTION
 from cuelab.text.revision import revisions
 
 Rule = Callable[[Sequence[str]], list[bool]]  # over one response's sentences
@@ -48,6 +49,10 @@ def _yes_or_no(text: str, rule: Rule | None = None) -> Question:
     return Question(text, f"{text}\nReply with one word: yes or no.", _YES_OR_NO, rule)
 
 
+def _behaviour(name: str, text: str) -> Question:
+    return _yes_or_no(text, lambda sentences: [bool(BEHAVIOURS[name].search(s)) for s in sentences])
+
+
 QUESTIONS = {
     "revision": Question(
         "Does this sentence take back something earlier, by changing a value or starting again?",
@@ -60,6 +65,20 @@ QUESTIONS = {
         "Reply with just one of these five words.",
         {"continue": False, "revise": True, "restart": True, "confirm": False, "branch": False},
         revisions,
+    ),
+    "verification": _behaviour(
+        "verification", "Does this sentence check a result, against the target or in another way?"
+    ),
+    "backtracking": _behaviour(
+        "backtracking", "Does this sentence give up one path in order to try another?"
+    ),
+    "subgoals": _behaviour("subgoals", "Does this sentence name an intermediate goal to reach?"),
+    "backward-chaining": _behaviour(
+        "backward chaining", "Does this sentence work from the target back towards what is given?"
+    ),
+    "depth": _yes_or_no(
+        "Does this sentence end an attempt as a failure?",
+        lambda sentences: [bool(REJECTION.search(sentence)) for sentence in sentences],
     ),
 }
 

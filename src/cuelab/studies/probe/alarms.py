@@ -11,7 +11,7 @@ from cuelab.text.lexicon import Marker, row_names
 from cuelab.text.scan import scan
 
 _WITHIN = 2  # sentences
-_FIRST_CAP = 48  # tokens
+_FIRST_CAP = 64  # tokens
 
 
 def alarms_in(texts: Sequence[str], markers: tuple[Marker, ...]) -> Array:  # [texts, markers]
@@ -50,5 +50,5 @@ def continue_pairs(sampler: Sampler, pairs: Sequence[Pair], rollouts: int) -> li
             for n, record in zip(waiting, records, strict=True)
             if record.finish == "length" and cap < sampler.limit and not _settled(texts[n])
         ]
-        cap *= 2
+        cap *= 4  # each round reads the traces again
     return texts

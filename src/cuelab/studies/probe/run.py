@@ -117,7 +117,9 @@ def _message(word: str, name: str, found: Detection) -> str:
     does = "follows errors more" if low > 0 else "follows errors less" if high < 0 else None
     finding = f"{does} than it follows right steps" if does else "is not shown to follow errors"
     figures = f"d′ {found.d_prime:.2f} (95% interval {low:.2f} to {high:.2f})"
-    return f"At {name}, {word} {finding}: {figures}."
+    fired = found.hits + found.false_alarms
+    rare = f" It fired in only {fired} continuations, so d′ says little." * (fired < 10)
+    return f"At {name}, {word} {finding}: {figures}.{rare}"
 
 
 def probe(

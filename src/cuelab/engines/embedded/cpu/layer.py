@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor, nn
+from torch import Tensor
 
 from cuelab.engines.embedded.cpu import simd
 from cuelab.engines.embedded.cpu.attention import write_token
 from cuelab.engines.embedded.cpu.buffers import Array, as_array
 from cuelab.engines.embedded.cpu.cache import CpuCache
-from cuelab.engines.embedded.cpu.linear import PackedLinear
+from cuelab.engines.embedded.cpu.projections import Projections, can_pack
 from cuelab.engines.embedded.cpu.simd import LANES, LINE, at, kernel, load, pointer, store
 from cuelab.engines.embedded.pages import PAGE
 
@@ -122,7 +122,7 @@ def can_fuse(layer: Any) -> bool:
     ]
     inner = [module for module in layer.modules() if module is not layer]
     return (
-        all(type(module) is nn.Linear for module in projections)
+        all(map(can_pack, projections))
         and not any(module._forward_hooks or module._forward_pre_hooks for module in inner)
         and attention.config.hidden_act == "silu"
         and attention.head_dim % (2 * LANES) == 0
@@ -150,10 +150,10 @@ class FusedLayer:
     def __init__(self, layer: Any, cache: CpuCache, rotations: Rotations) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         self._cache, self._rotations, self._index = cache, rotations, attention.layer_idx
-        self._qkv = PackedLinear.of([attention.q_proj, attention.k_proj, attention.v_proj])
-        self._out = PackedLinear.of([attention.o_proj])
-        self._gate = PackedLinear.of([mlp.gate_proj, mlp.up_proj], gated=True)
-        self._down = PackedLinear.of([mlp.down_proj])
+        self._qkv = Projections(cache, [attention.q_proj, attention.k_proj, attention.v_proj])
+        self._out = Projections(cache, [attention.o_proj])
+        self._gate = Projections(cache, [mlp.gate_proj, mlp.up_proj], gated=True)
+        self._down = Projections(cache, [mlp.down_proj])
         self._first_norm = as_array(layer.input_layernorm.weight.float())
         self._second_norm = as_array(layer.post_attention_layernorm.weight.float())
         self._epsilon = float(layer.input_layernorm.variance_epsilon)

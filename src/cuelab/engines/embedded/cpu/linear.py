@@ -1,6 +1,5 @@
 """Linear layers on weights that are packed once, with the step that follows fused in."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from cuelab.engines.embedded.cpu.simd import LANES, LINE, at, kernel, load, poin
 
 _BAND_BYTES = 400_000  # rows of input that stay in the L2 cache while the weights stream past
 _OWN_ROWS = 96  # with this many each, threads split the rows and pass no data between cores
-_NOTHING = np.zeros((0, 0), np.float32)
+NOTHING = np.zeros((0, 0), np.float32)
 
 
 @kernel
@@ -29,10 +28,14 @@ def _finish(
 
 
 @kernel
-def _finish_gated(tile: Any, bias: Any, out: Any, columns: int) -> None:
+def _finish_gated(
+    tile: Any, bias: Any, residual: Any, out: Any, columns: int, has_residual: bool
+) -> None:
     for c in range(0, columns, LANES):
         gate = load(tile, 2 * c) + load(bias, 2 * c)
         up = load(tile, 2 * c + LANES) + load(bias, 2 * c + LANES)
+        if has_residual:
+            gate, up = gate + load(residual, 2 * c), up + load(residual, 2 * c + LANES)
         decay = simd.exp2(simd.maximum(gate, -80.0) * -simd.LOG2_E)
         store(out, c, gate * up / (decay + 1.0))
 
@@ -77,7 +80,9 @@ def _share(
                     width, column = gated_out.shape[1], block * WIDTH // 2
                     target = at(pointer(gated_out), (row + r) * width + column)
                     columns = min(WIDTH // 2, width - column)
-                    _finish_gated(at(tile, r * WIDTH), offsets, target, columns)
+                    before = at(pointer(residual), 2 * ((row + r) * width + column))
+                    sums = at(tile, r * WIDTH)
+                    _finish_gated(sums, offsets, before, target, columns, residual.size > 0)
                 else:
                     cell = (row + r) * out.shape[1] + block * WIDTH
                     columns = min(WIDTH, out.shape[1] - block * WIDTH)
@@ -124,26 +129,14 @@ class PackedLinear:
         self._no_gate = as_array(weight.new_zeros(0, 0))
         self._threads = simd.threads()
 
-    @classmethod
-    def of(cls, modules: Sequence[Any], *, gated: bool = False) -> "PackedLinear":
-        """One product for several `nn.Linear`; `gated` alternates the panels of gate and up."""
-
-        def join(parts: list[Tensor]) -> Tensor:
-            if gated:
-                return torch.stack([p.unflatten(0, (-1, LANES)) for p in parts], 1).flatten(0, 2)
-            return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-        biases = [m.weight.new_zeros(len(m.weight)) if m.bias is None else m.bias for m in modules]
-        return cls(join([m.weight for m in modules]), join(biases))
-
-    def into(self, x: Array, out: Array, residual: Array = _NOTHING) -> Array:
+    def into(self, x: Array, out: Array, residual: Array = NOTHING) -> Array:
         """Write the result, plus `residual`, to the float32 array out[len(x), self.width]."""
         _linear(x, self._weight, self._bias, residual, out, self._no_gate, self._threads)
         return out
 
-    def gated_into(self, x: Array, out: Array) -> Array:
+    def gated_into(self, x: Array, out: Array, residual: Array = NOTHING) -> Array:
         """Write silu(gate) * up to out[len(x), self.width / 2], in the weight's precision."""
-        _linear(x, self._weight, self._bias, _NOTHING, _NOTHING, out, self._threads)
+        _linear(x, self._weight, self._bias, residual, NOTHING, out, self._threads)
         return out
 
     def as_float(self, x: Tensor, out: Array) -> Tensor:

@@ -12,6 +12,7 @@ from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.cache import CpuCache
 from cuelab.engines.embedded.cpu.layer import FusedLayer, Rotations, can_fuse
 from cuelab.engines.embedded.cpu.linear import PackedLinear
+from cuelab.engines.embedded.cpu.projections import adapter_state
 from cuelab.engines.embedded.cpu.simd import kernel
 
 Swaps = dict[nn.Module, Callable[..., Any]]
@@ -34,7 +35,7 @@ def checksums(model: nn.Module) -> list[int]:
 def _state(model: nn.Module) -> list[Any]:
     """Changes whenever the swaps would."""
     hooked = [(id(m), bool(m._forward_hooks or m._forward_pre_hooks)) for m in model.modules()]
-    return [*hooked, *checksums(model)]
+    return [*hooked, *map(adapter_state, model.modules()), *checksums(model)]
 
 
 class KernelSwaps:

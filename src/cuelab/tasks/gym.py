@@ -1,0 +1,90 @@
+"""Reasoning Gym's generated tasks. Run as a module, this is the worker that scores answers."""
+
+from dataclasses import replace
+from functools import cache
+from importlib import metadata, util
+from typing import Any
+
+from cuelab.core.errors import CuelabError, first_line, require_choice
+from cuelab.core.types import Grade, Problem
+from cuelab.tasks.reading import VERSION, Response
+from cuelab.tasks.sandbox import sandboxed_python
+from cuelab.tasks.serve import serve
+from cuelab.tasks.task import Task, make_task
+from cuelab.tasks.workers import Workers
+
+PREFIX = "gym:"
+_TEST, _TRAINING = 500, 4096
+_SECONDS = 10.0
+_LONGEST = 20_000  # characters of an answer
+
+_workers = Workers(
+    "Reasoning Gym's scorer did not start in bubblewrap. Check that `bwrap --unshare-all "
+    "--ro-bind / / true` works here.",
+    lambda: sandboxed_python("Reasoning Gym evaluates answers as code", "-m", "cuelab.tasks.gym"),
+)
+
+
+@cache
+def _dataset(name: str) -> Any:
+    from reasoning_gym import create_dataset
+
+    return create_dataset(name, size=_TEST + _TRAINING, seed=0)
+
+
+def _score(name: str, index: int, question: str, answer: str) -> bool:
+    entry = _dataset(name)[index]
+    assert entry["question"] == question, "the generator does not repeat itself"
+    try:
+        return _dataset(name).score_answer(answer, entry) >= 1
+    except Exception:  # its scorers let a malformed answer raise anything
+        return False
+
+
+class GymGrader:
+    waits = True
+
+    def __init__(self, task: str) -> None:
+        self._task, self.name = task, f"gym {task} {metadata.version('reasoning-gym')} {VERSION}"
+
+    def grade(self, problem: Problem, response: Response) -> Grade:
+        """A stated answer; else, where guessing is allowed, the last paragraph."""
+        stated = [statement.text for statement in response.statements()]
+        guessed = response.text.strip().split("\n\n")[-1:] * response.guesses
+        answer = next(iter(stated + guessed), "").strip()[:_LONGEST]
+        if not answer:
+            return Grade(None, False)
+        asked = [self._task, problem.data["index"], problem.text]
+        verdict = _workers.ask([*asked, answer], _SECONDS)
+        if verdict is False and answer != (bare := answer.strip("*$. ")):
+            verdict = _workers.ask([*asked, bare], _SECONDS)
+        return Grade(answer, bool(verdict), timed_out=verdict is None)
+
+
+def _generate(name: str, indices: range, taken: set[str]) -> Task:
+    try:
+        entries = [(index, _dataset(name)[index]) for index in indices]
+    except Exception as error:  # each generator has its own ways to fail
+        raise CuelabError(f"Reasoning Gym cannot make {name}: {first_line(error)}") from error
+    made = (Problem(e["question"], str(e["answer"] or ""), {"index": n}) for n, e in entries)
+    distinct = {problem.id: problem for problem in made if problem.id not in taken}
+    task = make_task(PREFIX + name, distinct.values(), GymGrader(name), "math")
+    return replace(task, source=task.name)
+
+
+def load_gym(name: str) -> Task:
+    if not util.find_spec("reasoning_gym"):
+        raise CuelabError(
+            "Reasoning Gym is not installed. In cuelab's folder: pip install '.[gym]'"
+        )
+    from reasoning_gym.factory import DATASETS
+
+    require_choice("Reasoning Gym task", name, sorted(DATASETS))
+    sandboxed_python("Reasoning Gym evaluates answers as code")
+    task = _generate(name, range(_TEST), set())
+    taken = {problem.id for problem in task.problems}
+    return replace(task, training=lambda: _generate(name, range(_TEST, _TEST + _TRAINING), taken))
+
+
+if __name__ == "__main__":
+    serve(_score, lambda: __import__("reasoning_gym"))

@@ -1,0 +1,87 @@
+"""Rules for the cognitive behaviours, search depth and copied phrases. They are proxies: a model
+that repeats an example's words passes them without doing what the words say."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
+
+_REJECTS = (
+    r"too (?:big|small|large|high|low|much|little|many|few|far)|≠|\\neq?\b|!= ?\d|nope"
+    r"|(?:not|n['’]t) (?:quite |yet )?(?:equal|work|match|right|correct|enough|help|close|it\b|\d"
+    r"|(?:give|get|reach)\b|(?:the|our) (?:target|goal))|\bincorrect\b|\bclose(?:r)?,? but\b"
+    r"|\bno luck\b|\bdead end\b"
+)
+_ACCEPTS = (
+    r"(?:that|this|it|which) (?:works|matches|checks out|is (?:correct|right))|found it|[✓✔]"
+    r"|(?:matches|equals|reaches|is) (?:the|our) (?:target|goal)"
+)
+_RULES = {
+    "verification": rf"{_REJECTS}|{_ACCEPTS}"
+    r"|\b(?:re-?|double-?)?(?:check|verify|confirm)(?:ing)?\b",
+    "backtracking": r"\b(?:try (?:again|another|a different|something else)|what about|how about"
+    r"|instead|(?:another|different|other|next|second) (?:try|guess|attempt|approach|way|idea"
+    r"|combination|order)|start (?:over|again)|go(?:ing)? back|backtrack\w*|scratch that"
+    r"|alternatively|i drop (?:it|that))\b",
+    "subgoals": r"\b(?:sub-?goal|(?:first|next|now|then|so),? (?:i|we)(?:['’]ll| will)? "
+    r"(?:need|want|must|have to)|let['’]s first|(?:if (?:i|we) can|(?:still|just) need to|aim to) "
+    r"(?:get|make|reach|find)|the rest must)\b",
+    "backward chaining": r"\b(?:backwards?|in reverse|(?:start\w*|work\w*) (?:from|with) the "
+    r"(?:target|goal|end)|factor\w* (?:of )?the (?:target|goal)|is (?:added|subtracted) last)\b",
+}
+BEHAVIOURS = {name: re.compile(rule, re.IGNORECASE) for name, rule in _RULES.items()}
+
+REJECTION = re.compile(_REJECTS, re.IGNORECASE)
+_CALCULATION = re.compile(
+    r"\d[\d\s()]{0,40}(?:(?:[-+*/×÷x·−]|\\times|\\cdot|\\div)[\s(]{0,9}\d[\d\s()]{0,40})+"
+)
+_LIST = re.compile(r"(?<!\d)\d{1,9}(?:, (?:and )?\d{1,9}| and \d{1,9}){2,9}")
+_WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?|\d+")
+
+
+def puzzle_numbers(prompt: str) -> list[int]:
+    """Of a Countdown prompt: its last list of three or more numbers."""
+    lists = _LIST.findall(prompt)
+    return sorted(map(int, re.findall(r"\d+", lists[-1]))) if lists else []
+
+
+def search_depth(sentences: Iterable[str], numbers: Sequence[int] = ()) -> int:
+    """The attempts that a trace gives up: try, fail, succeed is 1.
+
+    An attempt ends when words reject a calculation, or when one expression of all the puzzle's
+    `numbers` is followed by another with a different value or order of operations.
+    """
+    depth, calculated, standing, seen = 0, False, False, set()
+    for sentence in sentences:
+        for found in _CALCULATION.findall(sentence[:2000]):
+            calculated, used = True, [int(n[:12]) for n in re.findall(r"\d+", found)]
+            # The same terms in another order, or with other signs for times, are no new attempt.
+            terms = tuple(sorted(re.findall(r"[-/]?\d+|\*", _plain(found))))
+            if sorted(used) == list(numbers) and terms not in seen:
+                depth, standing = depth + standing, True
+                seen.add(terms)
+        if calculated and REJECTION.search(sentence):
+            depth, calculated, standing = depth + 1, False, False
+    return depth
+
+
+def _plain(expression: str) -> str:
+    for spelling, sign in ((r"[×x·]|\\times|\\cdot", "*"), (r"÷|\\div", "/"), ("−", "-")):
+        expression = re.sub(spelling, sign, expression)
+    return re.sub(r"[\s()]", "", expression)
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case, with "#" for a number."""
+    return ["#" if word.isdigit() else word for word in _WORD.findall(text.lower())]
+
+
+def word_pairs(text: str) -> set[tuple[str, str]]:
+    return {pair for pair in pairwise(words_of(text)) if "#" not in pair}
+
+
+def copied_phrases(text: str, pairs: set[tuple[str, str]]) -> list[list[str]]:
+    """Runs of two or more words in which every neighbouring pair is one of these."""
+    runs = (
+        list(run) for copied, run in groupby(pairwise(words_of(text)), pairs.__contains__) if copied
+    )
+    return [[run[0][0], *(second for _, second in run)] for run in runs]

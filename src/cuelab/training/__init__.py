@@ -1,0 +1,1 @@
+"""GRPO, and supervised and next-token training."""

@@ -1,0 +1,57 @@
+"""A run's checkpoints. Each appears whole or not at all."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from cuelab.runs.files import writing
+from cuelab.training.policy import OPTIMISER, Policy
+from cuelab.training.team import Team
+
+_SECONDS = 60  # of training that a crash may cost, unless saving takes over a twentieth of that
+
+
+def _step_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("step-"))
+
+
+def latest(run: Path) -> tuple[int, Path | None]:
+    found = max(run.glob("checkpoints/step-*"), key=_step_of, default=None)
+    return _step_of(found) if found else 0, found
+
+
+class Checkpoints:
+    def __init__(
+        self, run: Path, policy: Policy, tokenizer: Any, team: Team, every: int | None
+    ) -> None:
+        self._folder, self._policy, self._tokenizer = run / "checkpoints", policy, tokenizer
+        self._team, self._every, self._due = team, every, time.monotonic() + _SECONDS
+
+    def after(self, steps: int, *, last: bool) -> None:
+        kept = last or bool(self._every and steps % self._every == 0)
+        if not self._team.from_leader(kept or time.monotonic() > self._due):
+            return
+        began, partial = time.monotonic(), self._folder / ".partial"
+        with writing(self._folder):
+            if self._team.leads:
+                shutil.rmtree(partial, ignore_errors=True)
+            self._policy.save(partial, optimiser=True)
+            if self._team.leads:
+                self._publish(partial, steps, kept)
+        self._due = time.monotonic() + max(_SECONDS, 20 * (time.monotonic() - began))
+
+    def _publish(self, partial: Path, steps: int, kept: bool) -> None:
+        self._tokenizer.save_pretrained(partial)
+        if not kept:
+            (partial / ".temporary").touch()
+        for path in filter(Path.is_file, partial.iterdir()):
+            with path.open("ab") as file:
+                os.fsync(file.fileno())
+        earlier = list(self._folder.glob("step-*"))
+        partial.rename(self._folder / f"step-{steps:06}")
+        for folder in earlier:
+            (folder / OPTIMISER).unlink(missing_ok=True)
+            if (folder / ".temporary").exists():
+                shutil.rmtree(folder.rename(partial))

@@ -1,0 +1,136 @@
+"""A GRPO step: sample, score, update."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cuelab.core.hashing import seed_of
+from cuelab.core.types import Completion, Grade, Problem, Request, Rollout
+from cuelab.engines.stops import Stops
+from cuelab.evaluation.conditions import Condition
+from cuelab.evaluation.recorder import Examiner
+from cuelab.evaluation.setup import Setup
+from cuelab.tasks.math_grader import THREADS
+from cuelab.training import update
+from cuelab.training.actor import Actor
+from cuelab.training.curriculum import Order, Prompts
+from cuelab.training.measures import cue_probabilities, text_measures
+from cuelab.training.packing import Item
+from cuelab.training.policy import Policy
+from cuelab.training.recipe import Recipe
+from cuelab.training.reward import reward_for
+from cuelab.training.team import Team
+
+Slot = tuple[int, Problem, Condition]  # numbered through the whole run
+
+
+@dataclass
+class Grpo:
+    setup: Setup
+    recipe: Recipe
+    prompts: Prompts
+    policy: Policy
+    actor: Actor
+    team: Team
+    run: Path
+
+    def __post_init__(self) -> None:
+        self._problems = self.setup.tasks[0].problems
+        self._order = Order(len(self._problems), self.recipe.seed)
+        self._sampling = self.recipe.sampling(self.setup.template.stop)
+        stops = Stops(self.setup.engine.tokenizer, self.setup.info.end_ids, self._sampling)
+        self._examiner = Examiner(self.setup.prompter, stops, self.setup.tasks)
+
+    def _sample(self, slots: list[Slot]) -> list[Completion]:
+        size, requests = self.recipe.rollouts, []
+        for number, problem, condition in slots:
+            prompt = self.prompts.ids(problem, condition)
+            most = min(self.setup.limit, self.setup.info.context - len(prompt))
+            for sample in range(number * size, (number + 1) * size):
+                seed = seed_of(self.recipe.seed, problem.id, condition.id, sample)
+                requests.append(Request(prompt, seed, most, (), (problem, condition, sample), True))
+        done = self.actor.engine.sample(requests, self._sampling)
+        return sorted(done, key=lambda completion: completion.request.tag[2])
+
+    def _score(self, completions: list[Completion], step: int) -> list[Rollout]:
+        recipe, examiner = self.recipe, self._examiner
+
+        def score(completion: Completion) -> Rollout:
+            rollout = examiner.rollout(
+                completion.request.tag, completion.token_ids, completion.finish
+            )
+            grade = counted = examiner.grade(rollout)
+            if rollout.finish == "length":
+                ended = recipe.cut_off == "grade"
+                counted = (
+                    examiner.grade(replace(rollout, finish="stop")) if ended else Grade(None, False)
+                )
+            reward = reward_for(counted, recipe.wrong_reward)
+            if recipe.reward == "random":
+                reward = float(
+                    random.Random(seed_of(completion.request.seed, "reward")).random() < 0.5
+                )
+            return replace(examiner.graded(rollout, grade), checkpoint=step, reward=reward)
+
+        if not self.setup.tasks[0].grader.waits:
+            return list(map(score, completions))
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(score, completions))
+
+    def _watch(self, slots: list[Slot]) -> dict[str, float]:
+        prompts = [self.prompts.prompter(condition).ids(problem) for _, problem, condition in slots]
+        found = {}
+        for cue in filter(None, dict.fromkeys([*self.recipe.cue, *self.recipe.watch])):
+            ids = self.prompts.primed.condition(cue).cue.token_ids
+            own = cue_probabilities(self.actor.engine, prompts, ids) if prompts else []
+            found[cue] = float(np.mean(self.team.gather(own)))
+        return found
+
+    def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
+        recipe, team = self.recipe, self.team
+        first, chosen = step * recipe.problems, self._order.batch(step, recipe.problems)
+        slots = [
+            (first + n, self._problems[i], self.prompts.choose(first + n))
+            for n, i in enumerate(chosen)
+        ]
+
+        self.actor.follow(self.policy, self.run)
+        watched = self._watch(list(team.share(slots)))
+        done = self._sample(list(team.share(slots)))
+        own = zip(self._score(done, step), done, strict=True)
+        every = team.gather([(rollout, c.request.prompt, c.logprobs) for rollout, c in own])
+        every.sort(key=lambda row: row[0].sample)
+        rollouts, shape = [row[0] for row in every], (recipe.problems, recipe.rollouts)
+
+        capped = np.array([rollout.finish == "length" for rollout in rollouts]).reshape(shape)
+        batch = update.Batch(
+            items=[Item(prompt, rollout.token_ids) for rollout, prompt, _ in every],
+            rewards=np.array([rollout.reward for rollout in rollouts]).reshape(shape),
+            masked=capped & (recipe.cut_off == "mask"),
+            sampled=[logprobs for _, _, logprobs in every],
+        )
+        parts = update.prepare(
+            self.policy, team, recipe, batch, self.setup.limit, self.actor.corrected
+        )
+        learned = update.update(self.policy, team, recipe, parts, step)
+
+        measures = text_measures(
+            [rollout.cue for rollout in rollouts],
+            [rollout.text for rollout in rollouts],
+            [self._problems[index].text for index in chosen for _ in range(recipe.rollouts)],
+            [len(rollout.token_ids) for rollout in rollouts],
+            [example.solution for example in self.setup.template.examples],
+        )
+        return {
+            "reward": float(batch.rewards.mean()),
+            "accuracy": float(np.mean([rollout.correct for rollout in rollouts])),
+            "no_signal": float((np.ptp(batch.rewards, axis=1) == 0).mean()),
+            "capped": float(capped.mean()),
+            **measures,
+            "cue_probability": watched,
+            **learned,
+        }, rollouts

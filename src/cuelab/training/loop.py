@@ -1,0 +1,71 @@
+"""The loop that every kind of training shares: resume, step, log, save."""
+
+import logging
+import shutil
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from cuelab.core.errors import CuelabError
+from cuelab.core.types import Rollout
+from cuelab.runs import Run
+from cuelab.training.checkpoints import Checkpoints, latest
+from cuelab.training.monitor import Monitor
+from cuelab.training.policy import Policy
+from cuelab.training.recipe import Recipe
+from cuelab.training.team import Team
+
+log = logging.getLogger(__name__)
+
+
+class Method(Protocol):
+    @property
+    def policy(self) -> Policy: ...
+
+    def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]: ...
+
+
+def steps_done(folder: Path, total: int) -> int:
+    done, _ = latest(folder)
+    if done > total:
+        raise CuelabError(
+            f"{folder} has trained for {done} steps. Raise --steps, or choose a new --out."
+        )
+    return done
+
+
+def run_steps(
+    method: Method,
+    team: Team,
+    recipe: Recipe,
+    folder: Path,
+    run: Run | None,
+    total: int,
+    tokenizer: Any,
+) -> None:
+    """Only the leader has the `run`."""
+    done, checkpoint = latest(folder)
+    if checkpoint:
+        log.info("Going on after step %d.", done)
+        method.policy.restore(checkpoint)
+    checkpoints = Checkpoints(folder, method.policy, tokenizer, team, recipe.save_every)
+    rows, monitor = [], None
+    if run:
+        run.roll_back(done)
+        rows, monitor = run.table("steps")[:done], Monitor(team, folder, total, run.settings)
+        run.write_table("steps", rows)
+    try:
+        for step in range(done, total):
+            began = time.perf_counter()
+            measured, rollouts = method.step(step)
+            if run and monitor:
+                for rollout in rollouts:
+                    run.add(rollout)
+                row = {"step": step, **measured, "seconds": time.perf_counter() - began}
+                run.add_row("steps", row)
+                monitor.add(row)
+            checkpoints.after(step + 1, last=step + 1 == total)
+    finally:
+        if monitor:
+            monitor.close()
+            shutil.rmtree(folder / ".sampled", ignore_errors=True)

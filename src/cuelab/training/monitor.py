@@ -1,0 +1,46 @@
+"""The live table on standard error, and the trackers."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from cuelab.evaluation.progress import duration
+from cuelab.training.measures import flat
+from cuelab.training.result import LEGEND, step_cells
+from cuelab.training.team import Team
+
+log = logging.getLogger(__name__)
+
+_HEADER_EVERY = 25  # rows
+_PAUSE = 1.0  # seconds of training, at least, between rows
+
+
+class Monitor:
+    def __init__(self, team: Team, run: Path, total: int, settings: dict[str, Any]) -> None:
+        self._accelerator, self._total = team.accelerator, total
+        self._shown, self._unshown = 0, _PAUSE
+        self._accelerator.project_configuration.logging_dir = str(run)
+        plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
+        self._accelerator.init_trackers(
+            "cuelab", plain, {"wandb": {"name": run.name, "dir": str(run)}}
+        )
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._accelerator.log(flat(row), step=row["step"])
+        self._unshown += row["seconds"]
+        if self._unshown < _PAUSE:
+            return
+        cells = step_cells(row) | {
+            "left": duration(row["seconds"] * (self._total - row["step"] - 1))
+        }
+        if not self._shown and "depth" in row:
+            log.info("%s", LEGEND)
+        for line in [cells] * (self._shown % _HEADER_EVERY == 0) + [cells.values()]:
+            log.info(
+                "%s", " ".join(f"{t:>{max(len(n), 6)}}" for n, t in zip(cells, line, strict=True))
+            )
+        self._shown, self._unshown = self._shown + 1, 0.0
+
+    def close(self) -> None:
+        for tracker in self._accelerator.trackers:
+            tracker.finish()

@@ -1,0 +1,142 @@
+"""Check a training job, open its run, and load what it needs."""
+
+import gc
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cuelab.core.errors import CuelabError
+from cuelab.core.hashing import digest
+from cuelab.engines.load import load_engine
+from cuelab.engines.source import find_model
+from cuelab.engines.vllm import VllmEngine
+from cuelab.evaluation.options import Options
+from cuelab.evaluation.setup import Setup
+from cuelab.runs import Run
+from cuelab.tasks import Task
+from cuelab.tasks.math_grader import MathGrader
+from cuelab.training import memory
+from cuelab.training.actor import Actor, EmbeddedActor, VllmActor
+from cuelab.training.curriculum import Prompts, held_out, longest_prompt, split
+from cuelab.training.grpo import Grpo
+from cuelab.training.loop import Method, run_steps, steps_done
+from cuelab.training.policy import Policy, load_policy
+from cuelab.training.recipe import Recipe
+from cuelab.training.supervised import Supervised, Trace, TraceItems
+from cuelab.training.team import Team
+
+log = logging.getLogger(__name__)
+
+_STEPS = 50
+
+
+class Session:
+    """GRPO on `task`, or supervised training on `traces`, with `task` only to test on."""
+
+    def __init__(
+        self,
+        model: str,
+        task: Task | None,
+        traces: list[Trace] | None,
+        recipe: Recipe,
+        engine_options: Mapping[str, Any],
+    ) -> None:
+        self._options, self._recipe, self._traces = engine_options, recipe, traces
+        if "://" in str(engine_options.get("engine")):
+            raise CuelabError("A server cannot follow the weights. Use --engine embedded or vllm.")
+        self.team = Team(engine_options.get("device", "auto"), recipe.log_with)
+        engine = load_engine(model, **engine_options)
+        self._uses_vllm = isinstance(engine, VllmEngine)
+        source = find_model(model, engine_options.get("adapter"), engine_options.get("revision"))
+        self._source = replace(source, info=engine.info)
+        if engine.info.dtype == "float16":
+            raise CuelabError("Training in float16 overflows. Use --dtype bfloat16 or float32.")
+        self._dtype: torch.dtype = getattr(torch, engine.info.dtype)
+
+        usual = 256 if self.team.device.type == "cpu" else 1024
+        cap = recipe.max_tokens or min(usual, engine.info.context // 2)
+        options = Options(**recipe.prompt_options(max_tokens=recipe.max_tokens if traces else cap))
+        if traces:
+            problems = {problem.id: problem for problem, *_ in traces}.values()
+            trained = Task("traces", tuple(problems), MathGrader(), task.kind if task else "math")
+            self.test = held_out(task, recipe.test_problems, problems) if task else []
+        else:
+            assert task
+            rest, self.test = split(Setup(engine, [task], options, cap), task, recipe.test_problems)
+            trained = replace(task, problems=tuple(rest))
+        self.setup, self.cap = Setup(engine, [trained], options, cap), cap
+        self.prompts = Prompts(self.setup.prompter, recipe)
+        self.total = recipe.steps or (
+            math.ceil(len(traces) / recipe.problems) if traces else _STEPS
+        )
+        self.notes = [
+            note
+            for condition in self.prompts.conditions()
+            for note in self.setup.prompter.cautions(trained.problems[0], condition.cue)
+        ]
+        prompt = longest_prompt(self.prompts, trained.problems)
+        if not traces:
+            longest = max(trained.problems, key=lambda problem: len(problem.text))
+            self.setup.check_room([longest], self.prompts.conditions())
+        self.memory = memory.estimate(
+            self._source, recipe, self._dtype, self.team, prompt, cap, samples=not traces
+        )
+
+    @contextmanager
+    def open(self) -> Iterator[Run | None]:
+        """The run, for the leader."""
+        if not self.team.leads:
+            yield None
+            return
+        own = self._recipe.identity()
+        if self._traces:
+            own["sft"] = digest([digest(p.id, *rest) for p, *rest in self._traces])
+        problems = () if self._traces else self.setup.tasks[0].problems
+        with self.setup.open("train", problems, **own) as sampler:
+            if not self._traces:
+                sampler.register(self.prompts.conditions())
+            yield sampler.run
+
+    def _method(self, folder: Path) -> Method:
+        recipe, team, source = self._recipe, self.team, self._source
+        model = load_policy(source, recipe, self._dtype, team.device)
+        if self._traces:
+            info, end = source.info, source.tokenizer.backend.eos_token_id
+            limit = recipe.max_tokens or info.context
+            items = TraceItems(
+                self._traces,
+                self.setup.prompter,
+                info.end_ids[0] if end is None else end,
+                limit,
+                info.context,
+            )
+            return Supervised(
+                items, recipe.problems, recipe.seed, Policy(model, recipe, self._dtype, team), team
+            )
+        actor: Actor
+        if self._uses_vllm:
+            actor = VllmActor(
+                model, source, source.info.dtype, team, self._options.get("engine_args") or {}
+            )
+        else:
+            actor = EmbeddedActor(model, source, self._dtype, team, self._options.get("memory"))
+        policy = Policy(model, recipe, self._dtype, team)
+        return Grpo(self.setup, recipe, self.prompts, policy, actor, team, folder)
+
+    def train(self, run: Run | None) -> Path:
+        folder: Path = self.team.from_leader(run and run.path)
+        if steps_done(folder, self.total) < self.total:
+            log.info("%s", self.memory)
+            tokenizer = self._source.tokenizer.backend
+            run_steps(
+                self._method(folder), self.team, self._recipe, folder, run, self.total, tokenizer
+            )
+            gc.collect()
+            torch.cuda.empty_cache()
+        return folder

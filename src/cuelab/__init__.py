@@ -18,6 +18,7 @@ __all__ = [  # noqa: F405
     "Sampling",
     "Search",
     "Task",
+    "compare",
     "count_markers",
     "draw_audit",
     "engine_from_model",
@@ -33,6 +34,7 @@ __all__ = [  # noqa: F405
     "merge",
     "probe",
     "score_audit",
+    "study_priming",
     "trace_lineage",
     "train",
 ]

@@ -17,7 +17,9 @@ from cuelab.studies.audit.draw import draw_audit as draw_audit
 from cuelab.studies.audit.judge import judge_audit as judge_audit
 from cuelab.studies.audit.label import label_audit as label_audit
 from cuelab.studies.audit.score import score_audit as score_audit
+from cuelab.studies.compare.run import compare as compare
 from cuelab.studies.lineage.trace import trace_lineage as trace_lineage
+from cuelab.studies.priming.run import study_priming as study_priming
 from cuelab.studies.probe.run import probe as probe
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search

@@ -16,7 +16,7 @@ class Letters:
     """Right if the response has an "e". A "never" problem is never right, so it has no signal."""
 
     def problems(self):
-        return [Problem(f"Question {n}: {'never' if n % 2 else 'go'}", "e") for n in range(20)]
+        return [Problem(f"Question {n}: {'never' if n % 3 == 0 else 'go'}", "e") for n in range(20)]
 
     def extract(self, problem, text):
         return "e" if "e" in text and "never" not in problem.text else "x"

@@ -242,3 +242,13 @@ def test_the_samplers_probabilities_are_the_trainers(tiny_folder, dtype, toleran
     with policy.model.disable_adapter():
         assert (scorer.run(rounds, 0.5)[0] - sampled).abs().max() > 0.3
         assert list(engine.sample(requests, cuelab.Sampling(0.5, 1))) != done
+
+
+def test_bfloat16_gradients_point_the_same_way():
+    items, found = fixed_batch(REWARDS).items, []
+    for dtype in (torch.float32, torch.bfloat16):
+        model = models.tiny("llama")
+        scorer = Scorer(model, dtype, 40)
+        scorer.run(scorer.plan(items), 1, lambda logp, _: logp.sum())
+        found.append([parameter.grad for parameter in model.parameters()])
+    assert all((a - b).norm() < 0.05 * a.norm() for a, b in zip(*found, strict=True))

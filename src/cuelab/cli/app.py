@@ -21,6 +21,8 @@ for _command in (
     markers.lineage,
     markers.probe,
     training.train,
+    training.prime,
+    training.compare,
     training.export,
     training.behaviours,
 ):

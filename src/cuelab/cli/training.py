@@ -8,7 +8,18 @@ from typing import Annotated, Any, Literal
 from cyclopts import ArgumentCollection, Parameter, Token
 
 import cuelab
-from cuelab.cli.shared import Columns, Cues, EngineOptions, Json, LogOptions, TaskOptions, show
+from cuelab.cli.shared import (
+    Columns,
+    Cues,
+    EngineOptions,
+    Json,
+    LogOptions,
+    SamplingOptions,
+    TaskOptions,
+    show,
+)
+from cuelab.evaluation.options import Options
+from cuelab.studies.priming.run import PROMPTS, SEARCH
 from cuelab.text.escapes import unescape
 from cuelab.traces.responses import Fields
 from cuelab.training.recipe import PRESETS, Recipe
@@ -134,3 +145,94 @@ def behaviours(
     """
     named = asdict(fields or Fields())
     show(lambda: cuelab.measure_behaviours(sources, example=example, by=by, **named), as_json)
+
+
+def prime(
+    model: str,
+    /,
+    *,
+    source: TaskOptions,
+    prompt: tuple[str, ...] = PROMPTS,
+    transfer: tuple[str, ...] = (),
+    seeds: int = 1,
+    test_rollouts: int = 4,
+    instruction: Annotated[str, Parameter(show_default=False)] = SEARCH,
+    preset: Preset = None,
+    recipe: RecipeOptions = None,
+    backend: EngineOptions | None = None,
+    as_json: Json = False,
+) -> None:
+    """Train under several prompts, and test every result under every prompt.
+
+    Args:
+        model: A Hub name, a model folder or an adapter folder.
+        prompt: zero-shot, instruction, or examples joined by +: propose-verify, answer-only,
+            backwards, flawed, or a file. Repeatable.
+        transfer: Another task to test on. Repeatable.
+        seeds: Times to repeat each training.
+        test_rollouts: Rollouts of each test problem.
+        instruction: What the instruction prompt adds to the system message.
+        preset: A published recipe. Options that you give override it.
+    """
+
+    def work() -> Any:
+        return cuelab.study_priming(
+            model,
+            source.load(),
+            prompt,
+            transfer=list(map(cuelab.load_task, transfer)),
+            seeds=seeds,
+            test_rollouts=test_rollouts,
+            instruction=instruction,
+            engine_options=(backend or EngineOptions()).keywords(),
+            **_settings(recipe),
+        )
+
+    show(work, as_json)
+
+
+def compare(
+    base: str,
+    tuned: str,
+    /,
+    *,
+    source: TaskOptions,
+    cue: Cues = (),
+    cue_from: Path | None = None,
+    problems: int = 100,
+    rollouts: int = 4,
+    opening_tokens: int = 2,
+    positions: int = 256,
+    options: SamplingOptions = None,
+    backend: EngineOptions | None = None,
+    as_json: Json = False,
+) -> None:
+    r"""Show what training changed, and how much of its gain a cue gets from the base model.
+
+    Args:
+        base: The model before training, as MODEL[@REVISION].
+        tuned: The model or adapter after it.
+        cue: A cue to try; \n is a newline. Repeatable. By default, the openings that gained most.
+        cue_from: A search's folder, whose winner and prompt to use.
+        problems: Problems to compare on.
+        rollouts: Rollouts of each problem, which is also the k of pass@k.
+        opening_tokens: The length of the opening that is swapped.
+        positions: How far into each response the predictions are compared.
+    """
+
+    def work() -> Any:
+        return cuelab.compare(
+            base,
+            tuned,
+            source.load(),
+            [unescape(text) for text in cue],
+            cue_from=cue_from,
+            problems=problems,
+            rollouts=rollouts,
+            opening_tokens=opening_tokens,
+            positions=positions,
+            engine_options=(backend or EngineOptions()).keywords(),
+            **vars(options or Options()),
+        )
+
+    show(work, as_json)

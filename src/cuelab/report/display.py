@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from cuelab.core.types import Result
-from cuelab.report import audits, cues, markers, training
+from cuelab.report import audits, changes, cues, markers, training
 
 _RENDERERS: list[Callable[[Any], RenderableType]] = [
     cues.render_evaluation,
@@ -20,6 +20,8 @@ _RENDERERS: list[Callable[[Any], RenderableType]] = [
     audits.render_labelled,
     audits.render_judged,
     audits.render_audit,
+    changes.render_comparison,
+    changes.render_priming,
     training.render_training,
     training.render_export,
     training.render_behaviours,

@@ -6,20 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from cuelab.core.types import Grade, Problem
 from cuelab.tasks.reading import MAX_ANSWER, VERSION, Response
-from cuelab.text.arithmetic import calculate
+from cuelab.text.arithmetic import calculate, plain_signs, trim
 
-_SPELLINGS = [
-    (re.compile(pattern), plain)
-    for pattern, plain in [
-        (r"\\(?:left|right)\b|\\[,;! ]|\\[()\[\]]|[$`]", " "),
-        (r"\\(?:times|cdot)|[×·⋅]|(?<=[\d)]) ?x ?(?=[\d(])", "*"),
-        (r"\\div|÷", "/"),
-        ("–", "-"),
-        (r"\[", "("),
-        (r"\]", ")"),
-    ]
-]
-_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 # Wider than the rules allow, so that 5**3+2 and abs(9-2) are taken whole, and then rejected.
 _FORMULA = re.compile(
     r"(?:\b[A-Za-z]+(?=\(\d)|[\d(])(?:[\d()+\-*/^%= \t]|\.(?=\d)|[a-z]+(?=\(\d))*"
@@ -53,28 +41,14 @@ def generate_countdown(count: int) -> Iterator[Problem]:
             yield countdown_problem(numbers, values[0])
 
 
-def _trim(formula: str) -> str:
-    """Without the emphasis and the brackets of the prose around it."""
-    formula = formula.lstrip(" \t*").rstrip(" \t*-(")
-    while formula.endswith(")") and formula.count(")") > formula.count("("):
-        formula = formula[:-1].rstrip()
-    while formula.startswith("(") and formula.count("(") > formula.count(")"):
-        formula = formula[1:].lstrip()
-    return formula
-
-
 def last_expression(text: str) -> str | None:
     """The last calculation in a text; of a chain of equalities, the first side that is one."""
-    text = text[-20 * MAX_ANSWER :]
-    for _ in range(4):  # fractions may nest
-        text = _FRACTION.sub(r"((\1)/(\2))", text)
-    for pattern, plain in _SPELLINGS:
-        text = pattern.sub(plain, text)
+    text = plain_signs(text[-20 * MAX_ANSWER :])
     for match in reversed(list(_FORMULA.finditer(text))):
         sign = "-" if text[: match.start()].endswith("-") else ""
         for side in (sign + match[0][:MAX_ANSWER]).split("="):
             if _OPERATION.search(side):
-                return _trim(side)
+                return trim(side)
     return None
 
 

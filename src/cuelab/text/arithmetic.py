@@ -6,6 +6,18 @@ from fractions import Fraction
 
 MAX_LENGTH = 300  # characters, which also bounds the nesting and the size of numbers
 _TOKEN = re.compile(r"[0-9]+|\S")
+_SPELLINGS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in [
+        (r"\\(?:left|right)\b|\\[,;! ]|\\[()\[\]]|[$`]", " "),
+        (r"\\(?:times|cdot)|[×·⋅]|(?<=[\d)]) ?x ?(?=[\d(])", "*"),
+        (r"\\div|÷", "/"),
+        ("–", "-"),
+        (r"\[", "("),
+        (r"\]", ")"),
+    ]
+]
+_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,3 +67,22 @@ def calculate(text: str) -> Calculation | None:
     except (ValueError, ZeroDivisionError):
         return None
     return Calculation(value, tuple(parser.numbers)) if parser.tokens == [""] else None
+
+
+def plain_signs(text: str) -> str:
+    """With LaTeX and typographic signs written as + - * / and round brackets."""
+    for _ in range(4):  # fractions may nest
+        text = _FRACTION.sub(r"((\1)/(\2))", text)
+    for pattern, plain in _SPELLINGS:
+        text = pattern.sub(plain, text)
+    return text
+
+
+def trim(formula: str) -> str:
+    """Without the emphasis and the brackets of the prose around it."""
+    formula = formula.lstrip(" \t*").rstrip(" \t*-(")
+    while formula.endswith(")") and formula.count(")") > formula.count("("):
+        formula = formula[:-1].rstrip()
+    while formula.startswith("(") and formula.count("(") > formula.count(")"):
+        formula = formula[1:].lstrip()
+    return formula

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
+from cuelab.text.arithmetic import calculate, plain_signs, trim
+
 _REJECTS = (
     r"too (?:big|small|large|high|low|much|little|many|few|far)|≠|\\neq?\b|!= ?\d|nope"
     r"|(?:not|n['’]t) (?:quite |yet )?(?:equal|work|match|right|correct|enough|help|close|it\b|\d"
-    r"|(?:give|get|reach)\b|(?:the|our) (?:target|goal))|\bincorrect\b|\bclose(?:r)?,? but\b"
+    r"|valid|allowed"
+    r"|(?:give|get|reach)\b|(?:the|our) (?:target|goal))|\bin(?:correct|valid)\b|\bclose(?:r)?,? but\b"
     r"|\bno luck\b|\bdead end\b"
 )
 _ACCEPTS = (
@@ -31,9 +34,8 @@ _RULES = {
 BEHAVIOURS = {name: re.compile(rule, re.IGNORECASE) for name, rule in _RULES.items()}
 
 REJECTION = re.compile(_REJECTS, re.IGNORECASE)
-_CALCULATION = re.compile(
-    r"\d[\d\s()]{0,40}(?:(?:[-+*/×÷x·−]|\\times|\\cdot|\\div)[\s(]{0,9}\d[\d\s()]{0,40})+"
-)
+_FORMULA = r"[\d(][\d() ]{0,40}(?:[-+*/][( ]{0,9}\d[\d() ]{0,40})+"
+_EVENT = re.compile(f"(?P<formula>{_FORMULA})|{_REJECTS}", re.IGNORECASE)
 _LIST = re.compile(r"(?<!\d)\d{1,9}(?:, (?:and )?\d{1,9}| and \d{1,9}){2,9}")
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?|\d+")
 
@@ -47,27 +49,20 @@ def puzzle_numbers(prompt: str) -> list[int]:
 def search_depth(sentences: Iterable[str], numbers: Sequence[int] = ()) -> int:
     """The attempts that a trace gives up: try, fail, succeed is 1.
 
-    An attempt ends when words reject a calculation, or when one expression of all the puzzle's
-    `numbers` is followed by another with a different value or order of operations.
+    An attempt ends when words reject a calculation, or when an expression of all the puzzle's
+    `numbers` is followed by one with a new value.
     """
-    depth, calculated, standing, seen = 0, False, False, set()
+    depth, calculated, standing, values = 0, False, False, set()
     for sentence in sentences:
-        for found in _CALCULATION.findall(sentence[:2000]):
-            calculated, used = True, [int(n[:12]) for n in re.findall(r"\d+", found)]
-            # The same terms in another order, or with other signs for times, are no new attempt.
-            terms = tuple(sorted(re.findall(r"[-/]?\d+|\*", _plain(found))))
-            if sorted(used) == list(numbers) and terms not in seen:
+        for event in _EVENT.finditer(plain_signs(sentence[:4000].replace("−", "-"))):
+            if not event["formula"]:
+                depth, calculated, standing = depth + calculated, False, False
+                continue
+            calculated, found = True, calculate(trim(event["formula"]))
+            if found and sorted(found.numbers) == list(numbers) and found.value not in values:
                 depth, standing = depth + standing, True
-                seen.add(terms)
-        if calculated and REJECTION.search(sentence):
-            depth, calculated, standing = depth + 1, False, False
+                values.add(found.value)
     return depth
-
-
-def _plain(expression: str) -> str:
-    for spelling, sign in ((r"[×x·]|\\times|\\cdot", "*"), (r"÷|\\div", "/"), ("−", "-")):
-        expression = re.sub(spelling, sign, expression)
-    return re.sub(r"[\s()]", "", expression)
 
 
 def words_of(text: str) -> list[str]:

@@ -30,7 +30,8 @@ class Habits:
     """Gathers the measures of responses, given the worked solutions that their prompts showed."""
 
     def __init__(self, solutions: Iterable[str] = ()) -> None:
-        self._pairs = set().union(*map(rules.word_pairs, solutions))
+        self._shown = [*solutions]
+        self._pairs = set().union(*map(rules.word_pairs, self._shown))
         self._rows: list[Array] = []
         self._problems: list[Array] = []
         self._phrases = Counter[str]()
@@ -73,7 +74,7 @@ class Habits:
         worded = combinations(filter(None, self._wordings.values()), 2)
         unlike = [1 - len(first & second) / len(first | second) for first, second in worded]
         variety = float(np.mean(unlike)) if unlike else None
-        return means | {"copied": means["copied"] if self._pairs else None, "variety": variety}
+        return means | {"copied": means["copied"] if self._shown else None, "variety": variety}
 
     def intervals(self) -> dict[str, Interval | None]:
         cluster, _ = rates.clusters(np.concatenate(self._problems))
@@ -84,7 +85,7 @@ class Habits:
                 found[name] = rates.percentiles(
                     rates.resampled(sums) / rates.resampled(sizes), len(sizes)
                 )
-            elif name != "copied" or self._pairs:
+            elif name != "copied" or self._shown:
                 found[name] = stats.mean_interval((sums / sizes).round(2), sizes=sizes)
         return found
 

@@ -30,6 +30,39 @@ def _blocks(lengths: Sequence[int]) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
+def _fused(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """q is [KV heads, group, T, D], k and v are [KV heads, S, D], and bias is [T, S]."""
+    k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    return scaled_dot_product_attention(q, k, v, bias, scale=scale)
+
+
+class _ByProducts(torch.autograd.Function):
+    """The same from matrix products, which in bfloat16 on a CPU are three times as fast."""
+
+    @staticmethod
+    def _weights(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
+        scores = torch.bmm(q, k.mT)
+        scores.view(len(k), -1, *bias.shape).add_(bias)
+        return scores.softmax(-1)
+
+    @staticmethod
+    def forward(
+        context: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float
+    ) -> Tensor:
+        shape, context.scale = q.shape, scale
+        q, k, v = (q * scale).flatten(1, 2).contiguous(), k.contiguous(), v.contiguous()
+        context.save_for_backward(q, k, v, bias)
+        return torch.bmm(_ByProducts._weights(q, k, bias), v).view(shape)
+
+    @staticmethod
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, bias = context.saved_tensors
+        weights, rows = _ByProducts._weights(q, k, bias), pull.flatten(1, 2).contiguous()
+        scores = torch._softmax_backward_data(torch.bmm(rows, v.mT), weights, -1, weights.dtype)
+        of_q = torch.bmm(scores, k).mul_(context.scale).view(pull.shape)
+        return of_q, torch.bmm(scores.mT, q), torch.bmm(weights.mT, rows), None, None
+
+
 class TreeAttention:
     """For one pass over `segments`, after the `earlier` ones whose keys and values are `held`."""
 
@@ -57,7 +90,7 @@ class TreeAttention:
         mask = (
             sees[np.ix_(owners, self._owner[keys])] & (behind >= 0) & (behind < (window or 2**31))
         )
-        return keys[mask.any(0)], mask[:, mask.any(0)]
+        return keys[mask.any(0)], mask.compress(mask.any(0), 1)
 
     def _plan(self, window: int | None, like: Tensor) -> tuple[Tensor, list[Tensor]]:
         if window not in self._plans:
@@ -79,16 +112,11 @@ class TreeAttention:
             )
         keys, biases = self._plan(layout.windows[layer], q)
         queries = q.unflatten(0, (layout.kv_heads, layout.group)).split([len(b) for b in biases], 2)
-        ks, vs = (
-            x.index_select(1, keys)[:, None].split([b.shape[1] for b in biases], 2) for x in (k, v)
-        )
-        wide = (-1, layout.group, -1, -1)
-        results = [
-            scaled_dot_product_attention(
-                q, k.expand(wide), v.expand(wide), bias, scale=layout.scales[layer]
-            ).permute(2, 0, 1, 3)
-            for q, k, v, bias in zip(queries, ks, vs, biases, strict=True)
-        ]
+        ks, vs = (x.index_select(1, keys).split([b.shape[1] for b in biases], 1) for x in (k, v))
+        on_cpu = q.device.type == "cpu" and q.dtype == torch.bfloat16
+        attend = _ByProducts.apply if on_cpu else _fused
+        blocks = zip(queries, ks, vs, biases, strict=True)
+        results = [attend(*block, layout.scales[layer]).permute(2, 0, 1, 3) for block in blocks]
         return torch.cat(results).flatten(1, 2)
 
 

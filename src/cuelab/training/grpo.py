@@ -83,12 +83,15 @@ class Grpo:
 
     def _watch(self, slots: list[Slot]) -> dict[str, float]:
         prompts = [self.prompts.prompter(condition).ids(problem) for _, problem, condition in slots]
-        found = {}
-        for cue in filter(None, dict.fromkeys([*self.recipe.cue, *self.recipe.watch])):
-            ids = self.prompts.primed.condition(cue).cue.token_ids
-            own = cue_probabilities(self.actor.engine, prompts, ids) if prompts else []
-            found[cue] = float(np.mean(self.team.gather(own)))
-        return found
+        if not (
+            cues := [cue for cue in dict.fromkeys([*self.recipe.cue, *self.recipe.watch]) if cue]
+        ):
+            return {}
+        ids = [self.prompts.primed.condition(cue).cue.token_ids for cue in cues]
+        own = cue_probabilities(self.actor.engine, prompts, ids)
+        return dict(
+            zip(cues, np.concatenate(self.team.gather([own])).mean(0).tolist(), strict=True)
+        )
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
         recipe, team = self.recipe, self.team

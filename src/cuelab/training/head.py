@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Loss = Callable[[Tensor, slice], Tensor]  # of these tokens' log-probabilities, and which they are
+_CACHED = 2**18  # logits
 LOGITS = 2**23  # held at once on a CPU; a GPU takes 16 times as many
 
 
@@ -19,6 +20,32 @@ def replaced_head(model: Any, forward: Callable[[Tensor], Tensor]) -> Iterator[N
         yield
     finally:
         del vars(head)["forward"]
+
+
+class _Chosen(torch.autograd.Function):
+    """The log-softmax of scaled logits [N, V] at the targets. Its gradient replaces them.
+
+    A CPU takes a few rows at a time, which then stay in its cache.
+    """
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, targets: Tensor, factor: float) -> Tensor:
+        rows = max(1, _CACHED // logits.shape[1]) if logits.is_cpu else len(logits)
+        chosen = []
+        for part, wanted in zip(
+            logits.detach().split(rows), targets[:, None].split(rows), strict=True
+        ):
+            logp = (part if factor == 1 else part.float() * factor).log_softmax(-1, torch.float32)
+            chosen.append(logp.gather(1, wanted))
+            if context.needs_input_grad[0]:
+                part.copy_(logp.exp_().scatter_(1, wanted, chosen[-1].expm1()))
+        context.slopes, context.factor = logits.detach(), factor
+        return torch.cat(chosen)[:, 0]
+
+    @staticmethod
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+        slopes = context.slopes
+        return slopes.mul_((-context.factor * pull).to(slopes.dtype)[:, None]), None, None
 
 
 class Head:
@@ -39,11 +66,11 @@ class Head:
         )
 
     def _logprobs(self, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
-        logits, factor = self._project(hidden).float(), self._scale / temperature
+        logits, factor = self._project(hidden), self._scale / temperature
         if self._cap:
-            logits, factor = (logits * (self._scale / self._cap)).tanh(), self._cap / temperature
-        logits = logits if factor == 1 else logits * factor
-        return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+            logits = (logits.float() * (self._scale / self._cap)).tanh() * self._cap
+            factor = 1 / temperature
+        return _Chosen.apply(logits, targets, factor)
 
     def __call__(
         self, hidden: Tensor, targets: Tensor, first: int, temperature: float, loss: Loss | None

@@ -1,11 +1,11 @@
 """What is logged about a step's responses, by cuelab's trainer or another."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from cuelab.core.stats import Array
 from cuelab.engines import Engine
 from cuelab.engines.protocol import Ids
 from cuelab.text.lexicon import ANY, LEXICON, row_names
@@ -38,9 +38,10 @@ def text_measures(
     }
 
 
-def cue_probabilities(engine: Engine, prompts: Sequence[Ids], cue: Ids) -> list[float]:
-    """Of the model opening with these tokens, after each prompt."""
-    return [math.exp(sum(row)) for row in engine.score([(prompt, cue) for prompt in prompts])]
+def cue_probabilities(engine: Engine, prompts: Sequence[Ids], cues: Sequence[Ids]) -> Array:
+    """[prompts, cues]: the chance that the model opens with these tokens."""
+    rows = engine.score([(prompt, cue) for prompt in prompts for cue in cues])
+    return np.exp([sum(row) for row in rows]).reshape(len(prompts), len(cues))
 
 
 def flat(row: dict[str, Any]) -> dict[str, float]:

@@ -73,7 +73,7 @@ def estimate(
     # A held trunk and one pass. Autograd keeps about one value for each of those edges.
     budget = batch_tokens(recipe, team.device)
     tokens = min(max(budget, prompt), recipe.problems * prompt) + max(budget, response)
-    activations = tokens * edges * size * 1.25
+    activations = tokens * edges * size * 1.5
     if recipe.gradient_checkpointing:
         activations = 2 * activations / layers + tokens * layers * config.hidden_size * 8
     free, whole = (

@@ -16,7 +16,7 @@ from cuelab.core.hashing import seed_of
 from cuelab.engines.embedded.weights import load_weights
 from cuelab.engines.source import ModelSource, loading
 from cuelab.training.head import Loss
-from cuelab.training.packing import Item, Round
+from cuelab.training.packing import Item
 from cuelab.training.recipe import Recipe
 from cuelab.training.scorer import Scorer
 from cuelab.training.team import Team
@@ -126,13 +126,15 @@ class Policy:
     def _run(
         self, items: Sequence[Item], temperature: float, loss: Loss | None
     ) -> tuple[Tensor, float]:
-        rounds: list[Round] = self.scorer.plan(items, hold=not self._team.sharded)
+        rounds = self.scorer.plan(items, hold=not self._team.sharded)
+        if not self._team.sharded:
+            return self.scorer.run(rounds, temperature, loss)
+        # Every process must gather the weights equally often.
+        idle = self.scorer.plan([_IDLE]) * (max(self._team.gather([len(rounds)])) - len(rounds))
         result = self.scorer.run(rounds, temperature, loss)
-        if self._team.sharded:  # every process must gather the weights equally often
-            idle = self.scorer.plan([_IDLE]) * (max(self._team.gather([len(rounds)])) - len(rounds))
-            self.scorer.run(idle, 1, loss and (lambda logp, _: logp.sum() * 0))
-            for module in self.model.modules():
-                getattr(module, "reshard", lambda: None)()
+        self.scorer.run(idle, 1, (lambda logp, _: logp.sum() * 0) if loss else None)
+        for module in self.model.modules():
+            getattr(module, "reshard", lambda: None)()
         return result
 
     def logprobs(self, items: Sequence[Item], temperature: float = 1.0) -> Tensor:

@@ -66,6 +66,7 @@ def train(
     *,
     preset: str | None = None,
     sft: PathLike | None = None,
+    test: bool = True,
     fields: Fields | None = None,
     engine_options: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -73,7 +74,8 @@ def train(
     """Train a Hub model, model folder or adapter with GRPO on `task`, or on the traces in `sft`.
 
     `settings` are the fields of `Recipe`, and override the `preset`'s. `engine_options` are those
-    of `load_engine`. Under `accelerate launch`, only the first process gets the test's scores.
+    of `load_engine`. Without `test`, the held-out problems are not scored; under `accelerate
+    launch`, only the first process scores them.
     """
     recipe, engine_options = make_recipe(preset, settings), engine_options or {}
     if not isinstance(model, str | os.PathLike):
@@ -99,7 +101,7 @@ def train(
         session.team.gather([None])  # until the last checkpoint is there
         before = after = None
         trained, steps = str(latest(folder)[1]), Run(folder).table("steps")
-        if run and task and session.test:
+        if run and task and test and session.test:
             models = {
                 "test-0": (name, engine_options),
                 f"test-{len(steps)}": (trained, for_checkpoint(engine_options)),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from transformers import TrainerCallback
 
 from cuelab.engines import Engine
@@ -48,14 +47,9 @@ class TrlCallback(TrainerCallback):
             else tokenizer.encode(tokenizer.render_chat(prompt))
             for prompt, cue in zip(prompts, forced, strict=True)
         )
-        return {
-            cue: float(
-                np.mean(
-                    cue_probabilities(self._engine, [*bare], tokenizer.encode_continuation(cue))
-                )
-            )
-            for cue in self._cues
-        }
+        ids = list(map(tokenizer.encode_continuation, self._cues))
+        found = cue_probabilities(self._engine, list(bare), ids).mean(0).tolist()
+        return dict(zip(self._cues, found, strict=True))
 
     def __call__(self, **given: Any) -> Any:
         prompts = given["prompts"]

@@ -1,0 +1,76 @@
+"""Accuracies of the two models, of each after the other's opening, and of the base after a cue."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cuelab.core import rates, stats
+from cuelab.core.stats import Array
+from cuelab.core.types import Cue, Problem
+from cuelab.evaluation.conditions import NO_CUE
+from cuelab.evaluation.recorder import Cell
+from cuelab.evaluation.sampler import Sampler, grid
+from cuelab.evaluation.scores import Rollouts, score
+from cuelab.studies.compare.result import Arm, Recovery
+
+
+def _collect(sampler: Sampler, cells: list[Cell], size: int) -> Rollouts:
+    sampler.register(list({condition.id: condition for _, condition, _ in cells}.values()))
+    records = sampler.collect(cells)
+    return [records[start : start + size] for start in range(0, len(records), size)]
+
+
+def after_cue(
+    sampler: Sampler, problems: Sequence[Problem], size: int, cue: Cue = NO_CUE
+) -> Rollouts:
+    return _collect(sampler, grid(problems, [sampler.prompter.condition(cue)], size), size)
+
+
+def after_openings(
+    sampler: Sampler, other: Sampler, problems: Sequence[Problem], theirs: Rollouts, length: int
+) -> Rollouts:
+    """Each of the other's rollouts lends its first tokens. One that ended by then stands."""
+    decode, cells, going = sampler.engine.tokenizer.decode_continuation, [], []
+    for row, (problem, records) in enumerate(zip(problems, theirs, strict=True)):
+        for record in (record for record in records if record.tokens > length):
+            ids = other.run.read(record).token_ids[:length]
+            cells.append(
+                (problem, sampler.prompter.condition(Cue(decode(ids), ids)), record.sample)
+            )
+            going.append((row, record.sample))
+    swapped = [list(records) for records in theirs]
+    for (row, sample), [record] in zip(going, _collect(sampler, cells, 1), strict=True):
+        swapped[row][sample] = record
+    return swapped
+
+
+def best_cue(sampler: Sampler, problems: Sequence[Problem], size: int, cues: Sequence[Cue]) -> Cue:
+    """By accuracy, on problems that serve for nothing else."""
+    if len(cues) == 1:
+        return cues[0]
+    conditions = list(map(sampler.prompter.condition, cues))
+    rows = _collect(sampler, grid(problems, conditions, size), size)
+    right = np.array([sum(record.correct for record in row) for row in rows]).reshape(-1, len(cues))
+    return cues[int(right.sum(0).argmax())]
+
+
+def arm(rollouts: Rollouts, base: Rollouts) -> Arm:
+    found = score("", (), rollouts, None if rollouts is base else base)
+    return Arm(found.accuracy, found.interval, found.gain, found.gain_interval, found.capped)
+
+
+def recovery(k: int, base: Rollouts, cued: Rollouts, tuned: Rollouts) -> Recovery:
+    def passing(rollouts: Rollouts) -> Array:
+        return np.array(
+            [stats.pass_at(k, len(r), sum(x.correct for x in r)) for r in rollouts], float
+        )
+
+    before, with_cue, after = map(passing, (base, cued, tuned))
+    share = interval = None
+    if stats.gain_interval(after, before)[0] > 0:
+        share = float((with_cue - before).sum() / (after - before).sum())
+        draws = rates.resampled(with_cue - before) / rates.resampled(after - before).clip(1e-9)
+        interval = rates.percentiles(draws, len(before))
+    return Recovery(
+        k, float(before.mean()), float(with_cue.mean()), float(after.mean()), share, interval
+    )

@@ -1,0 +1,84 @@
+"""What a comparison reports."""
+
+from dataclasses import dataclass
+
+from cuelab.core.stats import Interval
+from cuelab.core.types import Result
+
+
+@dataclass(frozen=True, slots=True)
+class OpeningChange:
+    """Its probability, averaged over problems."""
+
+    opening: str
+    token_ids: list[int]
+    base: float
+    tuned: float
+    change: float
+    interval: Interval
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Divergences in nats between next-token predictions, on the tuned model's responses."""
+
+    position: int
+    responses: int  # that reach it
+    kl: float  # KL(base || tuned)
+    interval: Interval | None
+    reverse_kl: float
+
+
+@dataclass(frozen=True, slots=True)
+class TokenView:
+    token: str
+    kl: float
+    base: list[tuple[str, float]]  # the likeliest tokens in its place, and their probabilities
+    tuned: list[tuple[str, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class ExampleResponse:
+    problem: str
+    tokens: list[TokenView]
+
+
+@dataclass(frozen=True, slots=True)
+class Arm:
+    accuracy: float
+    interval: Interval
+    gain: float | None  # over the base model alone
+    gain_interval: Interval | None
+    capped: float
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    """`share` of the tuned model's gain that the cue gets; None unless that gain is established."""
+
+    k: int  # of pass@k
+    base: float
+    cued: float
+    tuned: float
+    share: float | None
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    base: str
+    tuned: str
+    task: str
+    problems: int
+    openings: list[OpeningChange]  # the largest gain first
+    kl_by_position: list[Position]
+    opening_share: float | None  # of the summed divergence, in the opening's positions
+    examples: list[ExampleResponse]
+    swap: dict[str, Arm]  # base, tuned, base_after_tuned, tuned_after_base, and base_after_cue
+    opening_tokens: int
+    cue: str | None
+    recovered: list[Recovery]
+    message: str
+    notes: list[str]
+    generated_tokens: int
+    run: str

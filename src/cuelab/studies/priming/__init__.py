@@ -1,0 +1,1 @@
+"""Train under several prompts, and test every result under every prompt."""

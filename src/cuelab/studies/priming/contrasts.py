@@ -1,0 +1,74 @@
+"""Paired differences between the cells of a priming study."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from cuelab.core import stats
+from cuelab.core.stats import Array, Interval
+from cuelab.studies.priming.result import UNTRAINED, ZERO_SHOT, Contrast, Verdict
+
+Key = tuple[str, str, str]  # task, trained and tested
+_FLOOR = 0.05
+
+
+def seeded_interval(values: Array, bounds: Interval) -> Interval:
+    """For the mean of [seeds, P]. It spans the interval over problems and that over seeds."""
+    from scipy.special import stdtrit
+
+    low, high = stats.mean_interval(values.mean(0).round(12), bounds)
+    if len(values) > 1:
+        means = values.mean(1)
+        reach = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
+        low, high = min(low, means.mean() - reach), max(high, means.mean() + reach)
+    return float(max(low, bounds[0])), float(min(high, bounds[1]))
+
+
+def _questions(prompts: Sequence[str]) -> Iterator[tuple[str, tuple[str, str], tuple[str, str]]]:
+    plain = ZERO_SHOT, ZERO_SHOT
+    for prompt in prompts:
+        yield f"training under {prompt}", (prompt, prompt), (UNTRAINED, prompt)
+    for prompt in prompts if ZERO_SHOT in prompts else ():
+        if prompt != ZERO_SHOT:
+            yield f"{prompt}, before training", (UNTRAINED, prompt), (UNTRAINED, ZERO_SHOT)
+            yield f"{prompt}, kept for the test", (prompt, prompt), plain
+            yield f"{prompt}, removed for the test", (prompt, ZERO_SHOT), plain
+
+
+def contrasts(
+    right: Mapping[Key, Array], tasks: Sequence[str], prompts: Sequence[str]
+) -> list[Contrast]:
+    """From accuracies [seeds, P]; the untrained model has one seed."""
+    found = []
+    for task in tasks:
+        for question, first, second in _questions(prompts):
+            a, b = right[task, *first], right[task, *second]
+            low, high = seeded_interval(a - b, (-1.0, 1.0))
+            verdict: Verdict = (
+                "higher" if low > 0 else "lower" if high < 0 else "no detectable difference"
+            )
+            if low <= 0 <= high and max(a.mean(), b.mean()) < _FLOOR:
+                verdict = "floor"
+            found.append(
+                Contrast(question, task, first, second, float((a - b).mean()), (low, high), verdict)
+            )
+    return found
+
+
+def summary(found: Sequence[Contrast], seeds: int) -> str:
+    own = [c for c in found if c.task == found[0].task]
+    primed = [c for c in own if c.second == (ZERO_SHOT, ZERO_SHOT) and c.first[0] == c.first[1]]
+    lines = []
+    for contrast in primed or own:
+        low, high = (100 * end for end in contrast.interval)
+        figures = (
+            f"{100 * contrast.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+        )
+        against = "training zero-shot" if primed else "no training"
+        said = f"Training under {contrast.first[0]}, against {against}"
+        floor = f"{said}: both are under {_FLOOR:.0%}, a floor that says nothing about priming."
+        lines.append(
+            floor if contrast.verdict == "floor" else f"{said}: {contrast.verdict}, {figures}."
+        )
+    caveat = "This is a one-seed result: the intervals leave out how training varies between runs."
+    return " ".join([*lines, *[caveat] * (seeds == 1)])

@@ -1,0 +1,50 @@
+"""What a priming study reports."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cuelab.core.stats import Interval
+from cuelab.core.types import Result
+
+UNTRAINED, ZERO_SHOT, INSTRUCTION = "untrained", "zero-shot", "instruction"
+Verdict = Literal["higher", "lower", "no detectable difference", "floor"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """A model, named by the prompt that trained it, tested under a prompt."""
+
+    task: str
+    trained: str
+    tested: str
+    accuracy: float
+    interval: Interval
+    by_seed: list[float]
+    capped: float
+    measures: dict[str, float | None]  # sentences, depth, behaviours, copied and variety
+
+
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    """Between two cells, each (trained, tested), on the same problems."""
+
+    question: str
+    task: str
+    first: tuple[str, str]
+    second: tuple[str, str]
+    difference: float
+    interval: Interval
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Priming(Result):
+    model: str
+    seeds: int
+    problems: dict[str, int]  # by task; the first was trained on
+    cells: list[Cell]
+    contrasts: list[Contrast]
+    curves: dict[str, list[list[dict[str, Any]]]]  # by prompt and seed, the training steps
+    message: str
+    notes: list[str]
+    run: str

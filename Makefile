@@ -59,3 +59,4 @@ test-vllm: $(BENCH)/vllm/installed
 bench: install $(foreach peer,openvino vllm transformers,$(BENCH)/$(peer)/installed)
 	$(BIN)/python benchmarks/sampling.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/grpo.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/corpus.py)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "CuelabError",
+    "Edit",
     "Engine",
     "Evaluation",
     "Fields",
@@ -19,8 +20,11 @@ __all__ = [  # noqa: F405
     "Search",
     "Task",
     "compare",
+    "count_corpus",
     "count_markers",
+    "counterfactual",
     "draw_audit",
+    "edit_corpus",
     "engine_from_model",
     "evaluate",
     "export",
@@ -33,10 +37,12 @@ __all__ = [  # noqa: F405
     "measure_behaviours",
     "merge",
     "probe",
+    "run_miniature",
     "score_audit",
     "study_priming",
     "trace_lineage",
     "train",
+    "write_report",
 ]
 
 

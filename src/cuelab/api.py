@@ -5,19 +5,25 @@ from cuelab.core.types import Problem as Problem
 from cuelab.core.types import Request as Request
 from cuelab.core.types import Result
 from cuelab.core.types import Sampling as Sampling
+from cuelab.corpus.count import count_corpus as count_corpus
+from cuelab.corpus.edit import Edit as Edit
+from cuelab.corpus.rewrite import edit_corpus as edit_corpus
 from cuelab.engines import Engine as Engine
 from cuelab.engines.load import engine_from_model as engine_from_model
 from cuelab.engines.load import load_engine as load_engine
 from cuelab.evaluation.evaluate import evaluate as evaluate
 from cuelab.evaluation.shards import merge as merge
 from cuelab.evaluation.summary import Evaluation as Evaluation
+from cuelab.miniature.run import run_miniature as run_miniature
 from cuelab.report.display import as_html, as_text
+from cuelab.report.page.build import write_report as write_report
 from cuelab.runs import Run as Run
 from cuelab.studies.audit.draw import draw_audit as draw_audit
 from cuelab.studies.audit.judge import judge_audit as judge_audit
 from cuelab.studies.audit.label import label_audit as label_audit
 from cuelab.studies.audit.score import score_audit as score_audit
 from cuelab.studies.compare.run import compare as compare
+from cuelab.studies.counterfactual.run import counterfactual as counterfactual
 from cuelab.studies.lineage.trace import trace_lineage as trace_lineage
 from cuelab.studies.priming.run import study_priming as study_priming
 from cuelab.studies.probe.run import probe as probe

@@ -8,7 +8,8 @@ from support import models, stored
 
 import cuelab
 from cuelab.cli.main import run
-from cuelab.studies.priming.contrasts import contrasts, seeded_interval, summary
+from cuelab.core.stats import seeded_interval
+from cuelab.studies.priming.contrasts import contrasts, summary
 
 PROMPTS = ["zero-shot", "example"]
 

@@ -2,7 +2,7 @@
 
 from cyclopts import App, Parameter
 
-from cuelab.cli import audit, cues, markers, training
+from cuelab.cli import audit, corpus, cues, markers, report, training
 
 app = App(
     name="cuelab",
@@ -24,6 +24,9 @@ for _command in (
     training.prime,
     training.compare,
     training.export,
+    report.report,
+    corpus.counterfactual,
+    corpus.miniature,
     training.behaviours,
 ):
     app.command(_command)
@@ -31,3 +34,7 @@ for _command in (
 _audit = app.command(App(name="audit", help="Check a judge against people, on a blind sample."))
 for _step in (audit.draw, audit.label, audit.judge, audit.score):
     _audit.command(_step)
+
+_corpus = app.command(App(name="corpus", help="Count openings in training data, or edit it."))
+_corpus.command(corpus.count)
+_corpus.command(corpus.edit)

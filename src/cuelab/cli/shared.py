@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,6 +17,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.engines import Engine
 from cuelab.evaluation.options import Options
 from cuelab.report.display import render
+from cuelab.report.page.build import VIEWS
 from cuelab.tasks import Task
 from cuelab.traces.responses import Fields
 
@@ -77,17 +79,17 @@ class EngineOptions:
 
     def keywords(self) -> dict[str, Any]:
         settings = asdict(self)
-        arguments = dict(map(_engine_argument, settings.pop("engine_arg")))
+        arguments = dict(named_value("--engine-arg", text) for text in settings.pop("engine_arg"))
         return settings | {"engine_args": arguments}
 
     def load(self, model: str) -> Engine:
         return cuelab.load_engine(model, **self.keywords())
 
 
-def _engine_argument(text: str) -> tuple[str, Any]:
+def named_value(option: str, text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise CuelabError(f"--engine-arg must be NAME=VALUE, not {text!r}.")
+        raise CuelabError(f"{option} must be NAME=VALUE, not {text!r}.")
     name = name.replace("-", "_")
     try:
         return name, json.loads(value.lower() if value in ("True", "False") else value)
@@ -119,3 +121,5 @@ def show(work: Callable[[], Any], as_json: bool) -> None:
         print(json.dumps(result.to_dict()))
     else:
         Console(width=None if sys.stdout.isatty() else 100).print(render(result))
+        if type(result) in VIEWS and (folder := getattr(result, "run", None)):
+            print(f"To explore it: cuelab report {shlex.quote(folder)} --open")

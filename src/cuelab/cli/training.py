@@ -51,6 +51,7 @@ def train(
     task: str | None = None,
     preset: Preset = None,
     sft: Path | None = None,
+    corpus: str | None = None,
     columns: Columns | None = None,
     recipe: RecipeOptions = None,
     fields: LogOptions = None,
@@ -64,6 +65,7 @@ def train(
         task: A benchmark, word-problems, countdown, gym:NAME, a file, or module:Class.
         preset: A published recipe. Options that you give override it.
         sft: A run or log of traces to fine-tune on, in place of GRPO. --task is then the test.
+        corpus: Documents to train on, token by token, in place of GRPO.
     """
 
     def work() -> Any:
@@ -71,6 +73,7 @@ def train(
             model,
             (columns or Columns()).load_task(task) if task else None,
             sft=sft,
+            corpus=corpus,
             fields=fields,
             engine_options=(backend or EngineOptions()).keywords(),
             **_settings(recipe),

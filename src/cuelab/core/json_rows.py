@@ -13,7 +13,7 @@ from cuelab.core.errors import CuelabError
 MAX_RECORD = 2**27  # bytes
 _CHUNK = 2**22
 _SPACE = re.compile(r"\s*")
-_BOM = b"\xef\xbb\xbf"
+BOM = b"\xef\xbb\xbf"
 
 
 def parse_json(data: bytes, where: object, line: int | None = None) -> Any:
@@ -34,11 +34,11 @@ def parse_json(data: bytes, where: object, line: int | None = None) -> Any:
 
 def holds_lines(file: IO[bytes], named_so: bool) -> bool:
     """Whether each line is a record. People save JSONL as .json, and JSON as .jsonl."""
-    is_list = file.read(64).removeprefix(_BOM).lstrip()[:1] == b"["
+    is_list = file.read(64).removeprefix(BOM).lstrip()[:1] == b"["
     file.seek(0)
     if is_list:
         return False
-    filled = filter(None, (line.removeprefix(_BOM).strip() for line in _lines(file)))
+    filled = filter(None, (line.removeprefix(BOM).strip() for line in _lines(file)))
     first = next(filled, b"{}")
     found = first[:1] == b"{" and first[-1:] == b"}" and (named_so or next(filled, None))
     file.seek(0)
@@ -55,7 +55,7 @@ def line_rows(file: IO[bytes], path: Path) -> Iterator[tuple[str, int, Any]]:
     for number, line in enumerate(_lines(file), 1):
         if len(line) == MAX_RECORD:
             raise CuelabError(f"{path}, line {number} is over the limit of 128 MiB for a record.")
-        line = line.removeprefix(_BOM)
+        line = line.removeprefix(BOM)
         if line and not line.isspace():
             yield "line", number, parse_json(line, path, number)
 

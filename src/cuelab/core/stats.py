@@ -36,9 +36,29 @@ def mean_interval(
     return float(min(low, mean)), float(max(high, mean))
 
 
+def widest_interval(share: float, problems: int) -> Interval:
+    """For a mean over problems, had each been all right or all wrong: Jeffreys' interval."""
+    right = share * problems
+    draws = np.random.default_rng(0).beta(right + 0.5, problems - right + 0.5, _DRAWS)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(min(low, share)), float(max(high, share))
+
+
 def gain_interval(cued: ArrayLike, baseline: ArrayLike, level: float = 0.95) -> Interval:
     """For the mean difference between two accuracies on the same problems."""
     return mean_interval(np.subtract(cued, baseline).round(12), (-1.0, 1.0), level)
+
+
+def seeded_interval(values: Array, bounds: Interval) -> Interval:
+    """For the mean of [seeds, P]. It spans the interval over problems and that over seeds."""
+    from scipy.special import stdtrit
+
+    low, high = mean_interval(values.mean(0).round(12), bounds)
+    if len(values) > 1:
+        means = values.mean(1)
+        reach = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
+        low, high = min(low, means.mean() - reach), max(high, means.mean() + reach)
+    return float(max(low, bounds[0])), float(min(high, bounds[1]))
 
 
 def pass_at(k: int, samples: int, correct: int) -> float | None:

@@ -53,10 +53,15 @@ def _shares(rollouts: Rollouts, measure: Callable[[Record], float]) -> Array:
     return np.array([sum(map(measure, row)) / len(row) for row in rollouts])
 
 
+def accuracies(rollouts: Rollouts) -> Array:
+    """On each problem."""
+    return _shares(rollouts, lambda r: r.correct)
+
+
 def _rates(rollouts: Rollouts) -> tuple[Array, float]:
     """Accuracy on each problem, and the share answered."""
     answered = _shares(rollouts, lambda r: r.key is not None)
-    return _shares(rollouts, lambda r: r.correct), float(answered.mean())
+    return accuracies(rollouts), float(answered.mean())
 
 
 def score(
@@ -126,7 +131,7 @@ def group_openings(rollouts: Rollouts) -> Mapping[tuple[int, ...], Rollouts]:
 
 
 def score_opening(text: str, rollouts: Rollouts, out_of: int) -> Opening:
-    right, sizes = _shares(rollouts, lambda r: r.correct), np.array([len(row) for row in rollouts])
+    right, sizes = accuracies(rollouts), np.array([len(row) for row in rollouts])
     count, accuracy = int(sizes.sum()), float(np.average(right, weights=sizes))
     interval = stats.mean_interval(right, sizes=sizes)
     return Opening(text, list(rollouts[0][0].opening), count, count / out_of, accuracy, interval)

@@ -24,6 +24,14 @@ _POSITIONS = (0, 1, 2, 3, 4, 8, 16, 32, 64, 128)
 _STAGES = 5  # of a training curve
 
 
+def arm_names(result: Comparison) -> dict[str, str]:
+    return {
+        "base_after_tuned": f"base, after tuned's first {result.opening_tokens} tokens",
+        "tuned_after_base": f"tuned, after base's first {result.opening_tokens} tokens",
+        "base_after_cue": f"base, after {pasteable(result.cue or '')}",
+    }
+
+
 def render_comparison(result: Comparison) -> RenderableType:
     shown = result.openings[:_EDGE] + result.openings[_EDGE:][-_EDGE:]
     openings = [
@@ -55,11 +63,7 @@ def render_comparison(result: Comparison) -> RenderableType:
         )
         for n in largest
     ]
-    names = {
-        "base_after_tuned": f"base, after tuned's first {result.opening_tokens} tokens",
-        "tuned_after_base": f"tuned, after base's first {result.opening_tokens} tokens",
-        "base_after_cue": f"base, after {pasteable(result.cue or '')}",
-    }
+    names = arm_names(result)
     swap = [
         (
             names.get(name, name),

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from cuelab.evaluation.scores import Score
 from cuelab.evaluation.summary import Evaluation
-from cuelab.report.parts import percent, span, table, work_done
+from cuelab.report.parts import cue_name, gain_with, percent, span, table, work_done
 from cuelab.studies.search.result import Search
 from cuelab.tasks.outputs import Grading
 from cuelab.text.escapes import pasteable
@@ -15,21 +15,12 @@ from cuelab.text.escapes import pasteable
 _ROWS = 8
 
 
-def _cue(text: str) -> str:
-    return pasteable(text) if text else "no cue"
-
-
 def _accuracies(title: str, scores: Sequence[Score]) -> list[RenderableType]:
-    def gain(score: Score) -> str:
-        if score.gain is None or score.gain_interval is None:
-            return ""
-        return f"{100 * score.gain:+.1f} {span(score.gain_interval, '+')}"
-
     rows = [
         (
-            _cue(s.cue),
+            cue_name(s.cue),
             f"{percent(s.accuracy)} {span(s.interval)}",
-            gain(s),
+            gain_with(s.gain, s.gain_interval),
             *(f"{share:.0%}" for share in (s.capped, s.unanswered)),
         )
         for s in scores
@@ -39,7 +30,8 @@ def _accuracies(title: str, scores: Sequence[Score]) -> list[RenderableType]:
 
 def _remarks(scores: Sequence[Score], notes: Sequence[str]) -> list[RenderableType]:
     lines = [
-        f"Of the gain of {_cue(s.cue)}, {100 * s.gain_from_answering:+.1f} comes from answering at "
+        f"Of the gain of {cue_name(s.cue)}, {100 * s.gain_from_answering:+.1f} comes from "
+        "answering at "
         f"all and {100 * s.gain_from_better_answers:+.1f} from answering better."
         for s in scores
         if s.gain_from_answering is not None and s.gain_from_better_answers is not None
@@ -60,7 +52,7 @@ def render_evaluation(result: Evaluation) -> RenderableType:
     )
     votes = [
         (
-            _cue(s.cue),
+            cue_name(s.cue),
             percent(s.pass_at[samples]),
             percent(s.majority_at[samples]),
             f"{s.mean_tokens:.0f}",
@@ -89,7 +81,7 @@ def render_evaluation(result: Evaluation) -> RenderableType:
 def render_search(result: Search) -> RenderableType:
     rows = [
         (
-            _cue(c.cue),
+            cue_name(c.cue),
             str(c.rollouts),
             f"{c.entropy:.2f}",
             f"{c.answered:.0%}",

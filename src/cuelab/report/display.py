@@ -1,13 +1,27 @@
 """Any result, for a terminal or a notebook."""
 
+import html
 import io
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, RenderableType
 
 from cuelab.core.types import Result
-from cuelab.report import audits, changes, cues, markers, training
+from cuelab.report import audits, changes, corpora, cues, markers, training
+from cuelab.report.page.build import VIEWS, Report, render_page
+from cuelab.report.parts import line
+from cuelab.runs import Run
+
+_IN_A_NOTEBOOK = 0.1  # of the rollouts that a report may hold
+
+
+def render_report(result: Report) -> RenderableType:
+    held = f"{result.shown:,} of {result.rollouts:,} rollouts"
+    partial = " It is marked as partial." * result.partial
+    return line(f"Wrote {result.file}, with {held} to read.{partial} Open it in a browser.")
+
 
 _RENDERERS: list[Callable[[Any], RenderableType]] = [
     cues.render_evaluation,
@@ -20,6 +34,11 @@ _RENDERERS: list[Callable[[Any], RenderableType]] = [
     audits.render_labelled,
     audits.render_judged,
     audits.render_audit,
+    render_report,
+    corpora.render_count,
+    corpora.render_edited,
+    corpora.render_counterfactual,
+    corpora.render_miniature,
     changes.render_comparison,
     changes.render_priming,
     training.render_training,
@@ -44,4 +63,15 @@ def as_text(result: Result) -> str:
 
 
 def as_html(result: Result) -> str:
-    return _recorded(result).export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+    """The printed tables, and below them the report's views, in a frame of their own."""
+    text = _recorded(result).export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+    if type(result) not in VIEWS:
+        return text
+    folder = getattr(result, "run", None)
+    run = Run(folder) if folder and Run.exists(Path(folder)) else None
+    page = html.escape(render_page([(result, run)], _IN_A_NOTEBOOK)[0])
+    style = "width: 100%; height: 44rem; border: 0"
+    frame = (
+        f'<iframe sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{page}"></iframe>'
+    )
+    return f"<details><summary>As text</summary>{text}</details>{frame}"

@@ -1,6 +1,7 @@
 """Pieces of printed results. Text from models and users goes in as `Text`, never as markup."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from rich import box
 from rich.console import Group
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cuelab.core.stats import Interval
-from cuelab.text.escapes import printable
+from cuelab.text.escapes import pasteable, printable
 
 NONE = "–"
 
@@ -45,16 +46,31 @@ def line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Group:
-    """The first `left` columns are names, and the rest figures."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        made.add_column(
-            line(name), justify="right" if index >= left and name else "left", overflow="fold"
-        )
-    for row in rows:
-        made.add_row(*map(line, row))
-    return Group(line(title, "bold"), made, Text())
+def cue_name(text: str) -> str:
+    return pasteable(text) if text else "no cue"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table for a terminal or a page. Its first `left` columns are names, the rest figures."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: int
+
+    def __rich__(self) -> Group:
+        made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index, name in enumerate(self.header):
+            is_figure = index >= self.left and name
+            made.add_column(line(name), justify="right" if is_figure else "left", overflow="fold")
+        for row in self.rows:
+            made.add_row(*map(line, row))
+        return Group(line(self.title, "bold"), made, Text())
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Grid:
+    return Grid(title, header, list(rows), left)
 
 
 def work_done(tokens: int, run: str, seconds: float | None = None) -> Text:

@@ -71,12 +71,14 @@ def open_model(model: Model, engine_options: Mapping[str, Any] | None = None) ->
 
 
 @contextmanager
-def study_folder(command: str, names: Sequence[str], options: Options, *more: Any) -> Iterator[Run]:
+def study_folder(
+    command: str, names: Sequence[str], options: Options, *more: Any, **fixed: Any
+) -> Iterator[Run]:
     """A run that holds a study's results. Its rollouts are in runs inside it, each of which
     guards its own settings."""
     identity = [repr(options), *more]
     path = Path(options.out or default_folder([command, *names], identity)).expanduser()
-    with Run.open(path, {"command": command}) as run:
+    with Run.open(path, {"command": command, **fixed}) as run:
         run.clear_result()
         run.update(invocation=invocation())
         yield run

@@ -11,8 +11,8 @@ _REJECTS = (
     r"too (?:big|small|large|high|low|much|little|many|few|far)|≠|\\neq?\b|!= ?\d|nope"
     r"|(?:not|n['’]t) (?:quite |yet )?(?:equal|work|match|right|correct|enough|help|close|it\b|\d"
     r"|valid|allowed"
-    r"|(?:give|get|reach)\b|(?:the|our) (?:target|goal))|\bin(?:correct|valid)\b|\bclose(?:r)?,? but\b"
-    r"|\bno luck\b|\bdead end\b"
+    r"|(?:give|get|reach)\b|(?:the|our) (?:target|goal))|\bin(?:correct|valid)\b"
+    r"|\bcloser?,? but\b|\bno luck\b|\bdead end\b"
 )
 _ACCEPTS = (
     r"(?:that|this|it|which) (?:works|matches|checks out|is (?:correct|right))|found it|[✓✔]"
@@ -74,9 +74,9 @@ def word_pairs(text: str) -> set[tuple[str, str]]:
     return {pair for pair in pairwise(words_of(text)) if "#" not in pair}
 
 
-def copied_phrases(text: str, pairs: set[tuple[str, str]]) -> list[list[str]]:
+def copied_spans(text: str, pairs: set[tuple[str, str]]) -> list[tuple[int, int]]:
     """Runs of two or more words in which every neighbouring pair is one of these."""
-    runs = (
-        list(run) for copied, run in groupby(pairwise(words_of(text)), pairs.__contains__) if copied
-    )
-    return [[run[0][0], *(second for _, second in run)] for run in runs]
+    neighbours = pairwise(_WORD.finditer(text))
+    runs = groupby(neighbours, lambda pair: (pair[0][0].lower(), pair[1][0].lower()) in pairs)
+    copied = (list(run) for is_copied, run in runs if is_copied)
+    return [(run[0][0].start(), run[-1][1].end()) for run in copied]

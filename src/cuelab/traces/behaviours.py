@@ -52,7 +52,8 @@ class Habits:
         ):
             # Words that the problem itself supplies are not the example's. It ends the prompt.
             asked = rules.word_pairs((prompt or "").rpartition("\n\n")[2]) if self._pairs else set()
-            phrases = rules.copied_phrases(text, self._pairs - asked) if self._pairs else []
+            spans = rules.copied_spans(text, self._pairs - asked) if self._pairs else []
+            phrases = [rules.words_of(text[start:end]) for start, end in spans]
             self._phrases.update({" ".join(phrase) for phrase in phrases})
             words = sum(word != "#" for word in rules.words_of(text)) if phrases else 1
             depth = rules.search_depth(own, rules.puzzle_numbers(prompt or ""))

@@ -1,6 +1,5 @@
 """Logs whose tools need more than finding fields by name, rewritten as plain rows."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -10,6 +9,7 @@ from cuelab.core.errors import CuelabError, first_line
 from cuelab.core.json_rows import MAX_RECORD, parse_json
 from cuelab.core.rows import as_text, reading, stream_rows, suffix_of
 from cuelab.core.tables import lookup
+from cuelab.core.zstd import zipfile
 from cuelab.traces.messages import model_text
 from cuelab.traces.responses import BATCH
 
@@ -19,11 +19,6 @@ PLAIN_TEXT = (".txt", ".md", ".log")
 
 def _archived_samples(path: Path) -> Rows:
     """An Inspect .eval file is a ZIP of samples, compressed with deflate or Zstandard."""
-    if sys.version_info >= (3, 14):
-        import zipfile
-    else:
-        from backports.zstd import zipfile
-
     try:
         with reading(path) as file, zipfile.ZipFile(file) as archive:
             # A sample that was run again is stored again, and the later one counts.

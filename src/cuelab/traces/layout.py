@@ -108,8 +108,7 @@ def find_layout(rows: Sequence[Any], where: str, fields: Fields, by: Sequence[st
     """From a sample of a file's rows."""
     seen = _Survey(rows, where)
     thinking, responses = seen.text_fields()
-    typed = [fields.field] if isinstance(fields.field, str) else fields.field
-    texts = list(dict.fromkeys(seen.named(name, "--field") for name in typed))
+    texts = list(dict.fromkeys(seen.named(name, "--field") for name in fields.names()))
     if not texts and (len(responses) > 1 or not (thinking or responses)):
         what = "several fields could" if responses else "no field has a name that is known to"
         raise (CuelabError if responses else NoText)(

@@ -75,8 +75,7 @@ class LogSource:
         return [], None
 
     def _read(self, path: Path) -> Iterator[Responses]:
-        fields = self._fields
-        typed = [fields.field] if isinstance(fields.field, str) else fields.field
+        typed = self._fields.names()
         rows = log_rows(path, [*HEADERS, *typed, *self._by], bool(typed))
         batch, layout = self._survey(path, rows)
         if layout is None:

@@ -35,9 +35,13 @@ def _content(content: Any) -> list[str | None]:
     return [part[key] for part in shown for key in _PARTS if isinstance(part.get(key), str)]
 
 
-def _text(message: dict[str, Any]) -> str | None:
+def _parts(message: dict[str, Any]) -> list[str | None]:
     thinking = [message[key] for key in _THINKING if isinstance(message.get(key), str)]
-    return join_parts([*thinking, *_content(message.get("content", message.get("value")))])
+    return [*thinking, *_content(message.get("content", message.get("value")))]
+
+
+def _text(message: dict[str, Any]) -> str | None:
+    return join_parts(_parts(message))
 
 
 def _role(message: dict[str, Any]) -> str:
@@ -85,3 +89,9 @@ def prompt_text(value: Any) -> str | None:
     if not is_chat(value):
         return value if isinstance(value, str) else None
     return "\n\n".join(_text(m) or "" for m in _messages(value) if _role(m) == "user") or None
+
+
+def model_replies(value: Any) -> list[str]:
+    """Each text of the model's turns, as it is stored."""
+    turns = [message for message in _messages(value) if _role(message) == "model"]
+    return [text for message in turns for text in _parts(message) if text]

@@ -25,6 +25,9 @@ class Fields:
     correct_field: str | None = None
     """The field that tells whether a response is right."""
 
+    def names(self) -> list[str]:
+        return [self.field] if isinstance(self.field, str) else list(self.field)
+
 
 @dataclass(frozen=True, slots=True)
 class Responses:

@@ -37,13 +37,16 @@ class Grpo:
     actor: Actor
     team: Team
     run: Path
+    followed: Problem | None  # held out, and answered once at every step
 
     def __post_init__(self) -> None:
         self._problems = self.setup.tasks[0].problems
         self._order = Order(len(self._problems), self.recipe.seed)
         self._sampling = self.recipe.sampling(self.setup.template.stop)
         stops = Stops(self.setup.engine.tokenizer, self.setup.info.end_ids, self._sampling)
-        self._examiner = Examiner(self.setup.prompter, stops, self.setup.tasks)
+        task = self.setup.tasks[0]
+        known = (*task.problems, *filter(None, [self.followed]))
+        self._examiner = Examiner(self.setup.prompter, stops, [replace(task, problems=known)])
 
     def _sample(self, slots: list[Slot]) -> list[Completion]:
         size, requests = self.recipe.rollouts, []
@@ -53,6 +56,14 @@ class Grpo:
             for sample in range(number * size, (number + 1) * size):
                 seed = seed_of(self.recipe.seed, problem.id, condition.id, sample)
                 requests.append(Request(prompt, seed, most, (), (problem, condition, sample), True))
+        if self.followed and self.team.leads:
+            condition = self.prompts.conditions()[0]
+            prompt = self.prompts.ids(self.followed, condition)
+            most, cell = (
+                min(self.setup.limit, self.setup.info.context - len(prompt)),
+                (self.followed, condition, -1),
+            )
+            requests.append(Request(prompt, seed_of(self.recipe.seed, "followed"), most, tag=cell))
         done = self.actor.engine.sample(requests, self._sampling)
         return sorted(done, key=lambda completion: completion.request.tag[2])
 
@@ -104,7 +115,14 @@ class Grpo:
         self.actor.follow(self.policy, self.run)
         watched = self._watch(list(team.share(slots)))
         done = self._sample(list(team.share(slots)))
-        own = zip(self._score(done, step), done, strict=True)
+        scored, followed = self._score(done, step), {}
+        if self.followed and team.leads:
+            shown, done = scored.pop(0), done[1:]
+            followed = {
+                name: getattr(shown, name)
+                for name in ("cue", "text", "finish", "answer", "correct")
+            }
+        own = zip(scored, done, strict=True)
         every = team.gather([(rollout, c.request.prompt, c.logprobs) for rollout, c in own])
         every.sort(key=lambda row: row[0].sample)
         rollouts, shape = [row[0] for row in every], (recipe.problems, recipe.rollouts)
@@ -136,4 +154,5 @@ class Grpo:
             **measures,
             "cue_probability": watched,
             **learned,
+            "followed": followed or None,
         }, rollouts

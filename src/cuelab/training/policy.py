@@ -88,8 +88,10 @@ def _plain(name: str) -> str:
 
 
 class Policy:
-    def __init__(self, model: Any, recipe: Recipe, dtype: torch.dtype, team: Team) -> None:
-        self._recipe, self._team = recipe, team
+    def __init__(
+        self, model: Any, recipe: Recipe, dtype: torch.dtype, team: Team, steps: int = 1
+    ) -> None:
+        self._recipe, self._team, self._steps = recipe, team, steps
         self.scorer = Scorer(model, dtype, batch_tokens(recipe, model.device))
         if recipe.gradient_checkpointing:
             _checkpoint_layers(model)
@@ -167,7 +169,11 @@ class Policy:
         if not (norm := _whole(norm)).isfinite():
             raise CuelabError("The gradient is not finite. Lower --lr, or use --dtype float32.")
         for group in self._optimiser.param_groups:
-            group["lr"] = recipe.lr * min(1, (number + 1) / max(recipe.warmup, 1))
+            rise, fall = (
+                (number + 1) / max(recipe.warmup, 1),
+                1 - recipe.decay * number / self._steps,
+            )
+            group["lr"] = recipe.lr * min(rise, fall)
         self._optimiser.step()
         self._optimiser.zero_grad()
         return float(norm)

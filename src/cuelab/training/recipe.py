@@ -25,9 +25,9 @@ class Recipe(Options):
     primed_share: float = 1.0
     """The share of problems whose prompt has the examples."""
     steps: int | None = None
-    """Batches to train on (50; with --sft, one pass over the file)."""
+    """Batches to train on (50; with --sft or --corpus, one pass)."""
     problems: int = 8
-    """Problems in a step, or traces with --sft."""
+    """Problems in a step, or else traces or documents."""
     rollouts: int = 8
     """Rollouts of each problem: the size of a group."""
     lora_rank: int = 32
@@ -35,9 +35,11 @@ class Recipe(Options):
     lora_alpha: float | None = None
     """The update is scaled by this over the rank. The default is the rank."""
     lr: float = 1e-5
-    """AdamW's learning rate, constant after the warm-up."""
+    """AdamW's learning rate."""
     warmup: int = 0
     """Steps over which the learning rate rises."""
+    decay: bool = False
+    """Let the learning rate fall in a straight line to 0. The run then cannot be lengthened."""
     max_grad_norm: float = 1.0
     """Gradients are clipped to this norm; 0 leaves them."""
     reward: Literal["task", "random"] = "task"

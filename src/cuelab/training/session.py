@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.hashing import digest
+from cuelab.core.types import Problem
 from cuelab.engines.load import load_engine
 from cuelab.engines.source import find_model
 from cuelab.engines.vllm import VllmEngine
@@ -23,12 +24,13 @@ from cuelab.tasks import Task
 from cuelab.tasks.math_grader import MathGrader
 from cuelab.training import memory
 from cuelab.training.actor import Actor, EmbeddedActor, VllmActor
-from cuelab.training.curriculum import Prompts, held_out, longest_prompt, split
+from cuelab.training.curriculum import Order, Prompts, held_out, longest_prompt, split
 from cuelab.training.grpo import Grpo
+from cuelab.training.lessons import Lessons
 from cuelab.training.loop import Method, run_steps, steps_done
 from cuelab.training.policy import Policy, load_policy
 from cuelab.training.recipe import Recipe
-from cuelab.training.supervised import Supervised, Trace, TraceItems
+from cuelab.training.supervised import Supervised
 from cuelab.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -37,17 +39,17 @@ _STEPS = 50
 
 
 class Session:
-    """GRPO on `task`, or supervised training on `traces`, with `task` only to test on."""
+    """GRPO on `task`, or supervised training on `lessons`, with `task` only to test on."""
 
     def __init__(
         self,
         model: str,
         task: Task | None,
-        traces: list[Trace] | None,
+        lessons: Lessons | None,
         recipe: Recipe,
         engine_options: Mapping[str, Any],
     ) -> None:
-        self._options, self._recipe, self._traces = engine_options, recipe, traces
+        self._options, self._recipe, self._lessons = engine_options, recipe, lessons
         if "://" in str(engine_options.get("engine")):
             raise CuelabError("A server cannot follow the weights. Use --engine embedded or vllm.")
         self.team = Team(engine_options.get("device", "auto"), recipe.log_with)
@@ -61,10 +63,12 @@ class Session:
 
         usual = 256 if self.team.device.type == "cpu" else 1024
         cap = recipe.max_tokens or min(usual, engine.info.context // 2)
-        options = Options(**recipe.prompt_options(max_tokens=recipe.max_tokens if traces else cap))
-        if traces:
-            problems = {problem.id: problem for problem, *_ in traces}.values()
-            trained = Task("traces", tuple(problems), MathGrader(), task.kind if task else "math")
+        options = Options(**recipe.prompt_options(max_tokens=recipe.max_tokens if lessons else cap))
+        if lessons:
+            problems = tuple(lessons.problems) or (Problem("text"),)
+            trained = Task(
+                Path(lessons.name).stem, problems, MathGrader(), task.kind if task else "math"
+            )
             self.test = held_out(task, recipe.test_problems, problems) if task else []
         else:
             assert task
@@ -73,7 +77,7 @@ class Session:
         self.setup, self.cap = Setup(engine, [trained], options, cap), cap
         self.prompts = Prompts(self.setup.prompter, recipe)
         self.total = recipe.steps or (
-            math.ceil(len(traces) / recipe.problems) if traces else _STEPS
+            math.ceil(len(lessons) / recipe.problems) if lessons else _STEPS
         )
         self.notes = [
             note
@@ -81,11 +85,11 @@ class Session:
             for note in self.setup.prompter.cautions(trained.problems[0], condition.cue)
         ]
         prompt = longest_prompt(self.prompts, trained.problems)
-        if not traces:
+        if not lessons:
             longest = max(trained.problems, key=lambda problem: len(problem.text))
             self.setup.check_room([longest], self.prompts.conditions())
         self.memory = memory.estimate(
-            self._source, recipe, self._dtype, self.team, prompt, cap, samples=not traces
+            self._source, recipe, self._dtype, self.team, prompt, cap, samples=not lessons
         )
 
     @contextmanager
@@ -94,30 +98,31 @@ class Session:
         if not self.team.leads:
             yield None
             return
-        own = self._recipe.identity()
-        if self._traces:
-            own["sft"] = digest([digest(p.id, *rest) for p, *rest in self._traces])
-        problems = () if self._traces else self.setup.tasks[0].problems
+        own = self._recipe.identity() | ({"steps": self.total} if self._recipe.decay else {})
+        if self._lessons:
+            own["lessons"] = self._lessons.fingerprint
+        problems = () if self._lessons else self.setup.tasks[0].problems
         with self.setup.open("train", problems, **own) as sampler:
-            if not self._traces:
+            if not self._lessons:
                 sampler.register(self.prompts.conditions())
+                sampler.run.update(followed=self.test[0].text if self.test else None)
             yield sampler.run
 
     def _method(self, folder: Path) -> Method:
         recipe, team, source = self._recipe, self.team, self._source
         model = load_policy(source, recipe, self._dtype, team.device)
-        if self._traces:
+        if lessons := self._lessons:
             info, end = source.info, source.tokenizer.backend.eos_token_id
-            limit = recipe.max_tokens or info.context
-            items = TraceItems(
-                self._traces,
-                self.setup.prompter,
-                info.end_ids[0] if end is None else end,
-                limit,
-                info.context,
+            items = partial(
+                lessons.items,
+                prompter=self.setup.prompter,
+                end=info.end_ids[0] if end is None else end,
+                limit=recipe.max_tokens or info.context,
+                context=info.context,
             )
+            policy = Policy(model, recipe, self._dtype, team, self.total)
             return Supervised(
-                items, recipe.problems, recipe.seed, Policy(model, recipe, self._dtype, team), team
+                items, Order(len(lessons), recipe.seed), recipe.problems, policy, team
             )
         actor: Actor
         if self._uses_vllm:
@@ -126,8 +131,17 @@ class Session:
             )
         else:
             actor = EmbeddedActor(model, source, self._dtype, team, self._options.get("memory"))
-        policy = Policy(model, recipe, self._dtype, team)
-        return Grpo(self.setup, recipe, self.prompts, policy, actor, team, folder)
+        policy = Policy(model, recipe, self._dtype, team, self.total)
+        return Grpo(
+            self.setup,
+            recipe,
+            self.prompts,
+            policy,
+            actor,
+            team,
+            folder,
+            next(iter(self.test), None),
+        )
 
     def train(self, run: Run | None) -> Path:
         folder: Path = self.team.from_leader(run and run.path)

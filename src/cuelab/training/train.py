@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
+from cuelab.corpus.edit import Edit
 from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.scores import Score, score
@@ -16,6 +17,7 @@ from cuelab.runs import Run
 from cuelab.tasks import Task
 from cuelab.traces.responses import Fields
 from cuelab.traces.sources import PathLike
+from cuelab.training.lessons import Documents, Lessons, Traces
 from cuelab.training.recipe import Recipe, make_recipe
 from cuelab.training.result import Training
 
@@ -66,12 +68,17 @@ def train(
     *,
     preset: str | None = None,
     sft: PathLike | None = None,
+    corpus: PathLike | None = None,
+    edit: Edit | None = None,
     test: bool = True,
     fields: Fields | None = None,
     engine_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Training:
-    """Train a Hub model, model folder or adapter with GRPO on `task`, or on the traces in `sft`.
+    """Train a model or adapter.
+
+    It learns with GRPO on `task`, on the traces in `sft`,
+    or to predict the documents of `corpus` as `edit` changes them.
 
     `settings` are the fields of `Recipe`, and override the `preset`'s. `engine_options` are those
     of `load_engine`. Without `test`, the held-out problems are not scored; under `accelerate
@@ -80,11 +87,11 @@ def train(
     recipe, engine_options = make_recipe(preset, settings), engine_options or {}
     if not isinstance(model, str | os.PathLike):
         raise CuelabError("Training takes a model's name or folder, not an engine.")
-    if not (task or sft):
-        raise CuelabError("Give --task for GRPO, or --sft with a file of traces.")
-    if not sft and recipe.rollouts < 2:
+    if not (task or sft or corpus) or (sft and corpus):
+        raise CuelabError("Give --task for GRPO, or one of --sft TRACES and --corpus TEXT.")
+    if not (sft or corpus) and recipe.rollouts < 2:
         raise CuelabError("GRPO compares a problem's rollouts, so --rollouts must be 2 or more.")
-    if sft and (recipe.cue or recipe.primed_share < 1):
+    if (sft or corpus) and (recipe.cue or recipe.primed_share < 1):
         raise CuelabError(
             "--cue and --primed-share are for GRPO. With --sft, put them in the traces."
         )
@@ -92,10 +99,13 @@ def train(
     # torch takes seconds to import.
     from cuelab.training.checkpoints import latest
     from cuelab.training.session import Session
-    from cuelab.training.supervised import read_traces
 
+    lessons: Lessons | None = Traces(sft, fields) if sft else None
+    if corpus:
+        most = recipe.steps and recipe.steps * recipe.problems
+        lessons = Documents(corpus, (fields or Fields()).names(), edit, most, recipe.seed)
     name = os.fspath(model)
-    session = Session(name, task, read_traces(sft, fields) if sft else None, recipe, engine_options)
+    session = Session(name, task, lessons, recipe, engine_options)
     with session.open() as run:
         folder = session.train(run)
         session.team.gather([None])  # until the last checkpoint is there
@@ -110,7 +120,7 @@ def train(
             before, after = _test(models, held_out, recipe, session.cap, folder)
         result = Training(
             model=session.setup.info.model,
-            task=task.name if task else os.fspath(sft or ""),
+            task=task.name if task else os.fspath(sft or corpus or ""),
             steps=steps,
             adapter=trained,
             before=before,

@@ -1,7 +1,7 @@
 """`cuelab audit score`: each rater against the people's consensus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +64,7 @@ class Audit(Result):
     heaviest: dict[str, float]  # the largest share of a group's rate that one item carries
     message: str
     notes: list[str]
+    run: str | None = None  # the audit's folder
 
 
 def _consensus(labels: Labels) -> tuple[Array, list[str]]:
@@ -215,6 +216,6 @@ def score_audit(
     if not path.is_dir():
         return _score(from_table(path, [humans] if isinstance(humans, str) else humans), between)
     run = open_audit(path)
-    result = _score(from_folder(run), between)
+    result = replace(_score(from_folder(run), between), run=str(run.path))
     run.write_result(result.to_dict())
     return result

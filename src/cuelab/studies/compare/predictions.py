@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cuelab.core import rates, stats
-from cuelab.core.stats import Array
+from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Cue
 from cuelab.engines.protocol import Engine, Ids, Inspectable
 from cuelab.studies.compare.result import OpeningChange, Position, TokenView
@@ -77,3 +77,12 @@ def by_position(responses: Sequence[Array]) -> list[Position]:
         forward, reverse = values.mean(0).tolist()
         positions.append(Position(index, len(values), forward, interval, reverse))
     return positions
+
+
+def opening_share(responses: Sequence[Array], length: int) -> tuple[float | None, Interval | None]:
+    """Of the summed divergence, in each response's first positions."""
+    parts, wholes = np.array([(r[:length, 0].sum(), r[:, 0].sum()) for r in responses]).T
+    if wholes.sum() < 1e-3:  # rounding
+        return None, None
+    draws = rates.resampled(parts) / rates.resampled(wholes).clip(1e-12)
+    return float(parts.sum() / wholes.sum()), rates.percentiles(draws, len(parts))

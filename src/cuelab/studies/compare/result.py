@@ -73,6 +73,7 @@ class Comparison(Result):
     openings: list[OpeningChange]  # the largest gain first
     kl_by_position: list[Position]
     opening_share: float | None  # of the summed divergence, in the opening's positions
+    opening_share_interval: Interval | None
     examples: list[ExampleResponse]
     swap: dict[str, Arm]  # base, tuned, base_after_tuned, tuned_after_base, and base_after_cue
     opening_tokens: int

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from cuelab.core.errors import CuelabError, require_count
+from cuelab.core.stats import Array
 from cuelab.core.types import Cue, Problem
 from cuelab.engines.protocol import Inspectable, require_inspectable
 from cuelab.evaluation.conditions import NO_CUE
@@ -21,7 +22,6 @@ from cuelab.studies.compare.result import (
     Comparison,
     ExampleResponse,
     OpeningChange,
-    Position,
     Recovery,
 )
 from cuelab.tasks import Task
@@ -60,7 +60,7 @@ def _predictions(
     problems: Sequence[Problem],
     rollouts: Rollouts,
     most: int,
-) -> tuple[list[Position], list[ExampleResponse]]:
+) -> tuple[list[Array], list[ExampleResponse]]:
     log.info("Comparing predictions along %d responses.", len(problems))
     values, examples = [], list[ExampleResponse]()
     for problem, row in zip(problems, rollouts, strict=True):
@@ -70,7 +70,7 @@ def _predictions(
         )
         values.append(found)
         examples += [ExampleResponse(problem.text, views)] * bool(views)
-    return predictions.by_position(values), examples
+    return values, examples
 
 
 def _message(
@@ -181,9 +181,9 @@ def compare(
                 arms.recovery(k, tables["base"], cued, tables["tuned"])
                 for k in sorted({1, rollouts})
             ]
-        by_position, examples = _predictions(engines, new, chosen, tables["tuned"], positions)
-        masses = [position.kl * position.responses for position in by_position]
-        share = sum(masses[:opening_tokens]) / sum(masses) if sum(masses) > 1e-3 else None
+        values, examples = _predictions(engines, new, chosen, tables["tuned"], positions)
+        by_position = predictions.by_position(values)
+        share, share_interval = predictions.opening_share(values, opening_tokens)
 
         result = Comparison(
             base=names[0],
@@ -193,6 +193,7 @@ def compare(
             openings=openings,
             kl_by_position=by_position,
             opening_share=share,
+            opening_share_interval=share_interval,
             examples=examples,
             swap={name: arms.arm(table, tables["base"]) for name, table in tables.items()},
             opening_tokens=opening_tokens,

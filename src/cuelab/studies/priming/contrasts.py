@@ -2,26 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from cuelab.core import stats
-from cuelab.core.stats import Array, Interval
+from cuelab.core.stats import Array, seeded_interval
 from cuelab.studies.priming.result import UNTRAINED, ZERO_SHOT, Contrast, Verdict
 
 Key = tuple[str, str, str]  # task, trained and tested
 _FLOOR = 0.05
-
-
-def seeded_interval(values: Array, bounds: Interval) -> Interval:
-    """For the mean of [seeds, P]. It spans the interval over problems and that over seeds."""
-    from scipy.special import stdtrit
-
-    low, high = stats.mean_interval(values.mean(0).round(12), bounds)
-    if len(values) > 1:
-        means = values.mean(1)
-        reach = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
-        low, high = min(low, means.mean() - reach), max(high, means.mean() + reach)
-    return float(max(low, bounds[0])), float(min(high, bounds[1]))
 
 
 def _questions(prompts: Sequence[str]) -> Iterator[tuple[str, tuple[str, str], tuple[str, str]]]:

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from cuelab.core.errors import CuelabError, require_count
+from cuelab.core.stats import seeded_interval
 from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
+from cuelab.evaluation.scores import accuracies
 from cuelab.evaluation.summary import planned_rollouts
 from cuelab.runs.run import Run, folder_name
 from cuelab.studies.checkpoints import study_folder
-from cuelab.studies.priming.contrasts import Key, contrasts, seeded_interval, summary
+from cuelab.studies.priming.contrasts import Key, contrasts, summary
 from cuelab.studies.priming.result import INSTRUCTION, UNTRAINED, ZERO_SHOT, Cell, Priming
 from cuelab.tasks import Task
 from cuelab.tasks.examples import load_examples
@@ -34,6 +36,10 @@ SEARCH = (
 )
 
 
+def _short(name: str) -> str:
+    return "+".join(Path(part).stem for part in name.split("+"))
+
+
 def _prompt(name: str, recipe: Recipe, instruction: str) -> dict[str, Any]:
     """The instruction asks in words for what an example shows."""
     if name == INSTRUCTION:
@@ -48,7 +54,7 @@ def _prompt(name: str, recipe: Recipe, instruction: str) -> dict[str, Any]:
 
 def _cell(key: Key, runs: list[Run], solutions: list[str]) -> tuple[Cell, Any]:
     tables, habits = [planned_rollouts(run)[-1] for run in runs], Habits(solutions)
-    right = np.array([[np.mean([r.correct for r in row]) for row in table] for table in tables])
+    right = np.array(list(map(accuracies, tables)))
     for run in runs:
         for batch in RunSource(run, conditions=run.manifest["plan"]["conditions"][-1:]).batches():
             add_responses(habits, batch, range(len(batch.texts)))
@@ -84,7 +90,9 @@ def study_priming(
         raise CuelabError("Name the examples with --prompt. For cues, use `cuelab train`.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise CuelabError("The study runs in one process. To spread training, use `cuelab train`.")
-    shown = {name: _prompt(name, recipe, instruction) for name in prompts}
+    shown = {_short(name): _prompt(name, recipe, instruction) for name in prompts}
+    if len(shown) < len(set(prompts)):
+        raise CuelabError("Two of the prompts' files have the same name.")
     tasks = [task, *([transfer] if isinstance(transfer, Task) else transfer)]
     tests = {t.name: replace(t, problems=tuple(held_out(t, recipe.test_problems))) for t in tasks}
     if not shown or len(tests) < len(tasks) or min(len(t.problems) for t in tests.values()) < 2:

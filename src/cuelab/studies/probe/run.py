@@ -45,6 +45,10 @@ class Probe(Detection, Result):
     run: str
 
 
+class NothingToProbe(CuelabError):
+    """No right trace had a place for an error."""
+
+
 class _Ungraded:
     """Continuations stop after two sentences, so there is no answer to grade."""
 
@@ -179,7 +183,7 @@ def probe(
                 first, table = first or by_problem, table + [{"checkpoint": name} | r for r in rows]
             del engine
         if not checkpoints:
-            raise CuelabError(
+            raise NothingToProbe(
                 f"Nothing to probe. {' '.join(notes)} Raise --problems or --attempts, lower "
                 "--min-sentences, or supply --traces."
             )

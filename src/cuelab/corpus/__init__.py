@@ -1,0 +1,1 @@
+"""Training data: what it holds, and edits to it."""

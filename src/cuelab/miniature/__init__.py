@@ -1,0 +1,1 @@
+"""The findings on a tiny model, through the public functions."""

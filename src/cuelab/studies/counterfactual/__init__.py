@@ -1,0 +1,1 @@
+"""Train on a mix and on its edited copy, and see whether the cue moved."""

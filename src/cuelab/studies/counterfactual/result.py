@@ -1,0 +1,48 @@
+"""What a counterfactual reports."""
+
+from dataclasses import dataclass
+
+from cuelab.core.stats import Interval
+from cuelab.core.types import Result
+from cuelab.studies.counterfactual.meaning import Meaning
+
+
+@dataclass(frozen=True, slots=True)
+class CueScore:
+    cue: str
+    accuracy: float
+    interval: Interval
+    gain: float | None  # over no cue, on the same model
+    gain_interval: Interval | None
+    by_seed: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Mix:
+    name: str  # original or edited
+    models: list[str]  # by seed
+    conditions: list[CueScore]  # no cue, the old one and the new one
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """The edited model's accuracy less the original's, under one cue."""
+
+    cue: str
+    change: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Counterfactual(Result):
+    task: str
+    problems: int
+    seeds: int
+    arms: list[Mix]
+    effects: list[Effect]
+    moved: bool  # the new cue helps the edited model, and more than it helps the original
+    meaning: Meaning | None
+    sample_edits: list[tuple[str, str]]
+    message: str
+    notes: list[str]
+    run: str

@@ -1,0 +1,89 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import models, write_lines
+
+import cuelab
+from cuelab.cli.main import run
+from cuelab.corpus import count
+
+STEPS = "Okay, 1 + 1 = 2. Wait, 2 + 2 = 4."
+ROWS = [
+    *[{"source": "traces", "text": f"Why?\n\n<think>\n{STEPS}</think>"}] * 3,
+    {"source": "web", "text": "The sun.\n\n**Okay** then.\nNot this.\n \nThe end."},
+    {"source": "web", "text": None},
+]
+
+
+def table(source):
+    return {o.opening: (o.documents, o.paragraphs, o.traces, o.reasoning) for o in source.openings}
+
+
+def test_openings_by_kind_and_source(tiny_folder):
+    found = cuelab.count_corpus(write_lines("a.jsonl", ROWS), "Chicken", tokenizer=tiny_folder)
+    traces, web = found.sources
+    assert table(traces) == {"Chicken": (0, 0, 0, 0), "Okay": (0, 0, 3, 1), "Why": (3, 0, 0, 1)}
+    assert table(web) == {"Chicken": (0, 0, 0, 0), "The": (1, 1, 0, 0), "Okay": (0, 1, 0, 0)}
+    okay = found.whole.openings[1]
+    assert (okay.opening, okay.reasoning, okay.lift) == (
+        "Okay",
+        0.75,
+        pytest.approx(0.75 / (6 / 9)),
+    )
+    assert "<think>\nOkay, 1" in okay.examples[0]
+    tokens = 3 * len(models.byte_tokenizer().encode(ROWS[0]["text"]))
+    assert traces.markers["wait"] == {
+        "count": 3,
+        "per_1k": 3000 / tokens,
+        "per_1k_words": 3000 / traces.words,
+    }
+    assert (found.whole.documents, web.markers["wait"]["count"]) == (5, 0)
+
+
+def test_chats_folders_and_longer_openings(capfd):
+    for folder in ("mix/chat", "mix/web"):
+        Path(folder).mkdir(parents=True)
+    write_lines(
+        "mix/chat/a.jsonl",
+        [
+            {
+                "messages": [
+                    {"role": "user", "content": "Add it."},
+                    {"role": "assistant", "content": "Okay, so 2."},
+                ]
+            }
+        ],
+    )
+    Path("mix/web/a.jsonl").write_text('{"text": "Okay then"}\n{"text\n')
+    chat, web = cuelab.count_corpus("mix", length=2).sources
+    assert (table(chat), web.source) == ({"Okay, so": (0, 0, 1, 0), "Add it": (1, 0, 0, 0)}, "web")
+    assert web.markers["wait"]["per_1k"] is None
+    assert run(["corpus", "count", "mix"]) == 0
+    printed = " ".join(capfd.readouterr().out.split())
+    assert "per 1,000 words" in printed
+    assert "line 2" in printed
+
+
+def test_common_openings_survive_when_rare_ones_are_forgotten(monkeypatch):
+    monkeypatch.setattr(count, "_KEPT", 20)
+    rows = [{"text": f"w{n}\n\nOkay"} for n in range(100)]
+    found = cuelab.count_corpus(write_lines("a.jsonl", rows), "w77")
+    assert (table(found.whole)["Okay"][1], table(found.whole)["w77"][0]) == (100, 1)
+    assert "forgotten" in found.notes[0]
+
+
+def test_nothing_heavy_is_imported():
+    write_lines("a.jsonl", ROWS)
+    commands = [
+        ["corpus", "count", "a.jsonl"],
+        ["corpus", "edit", "a.jsonl", "b.jsonl", "--remove", "wait"],
+    ]
+    code = (
+        "import sys; from cuelab.cli.main import run; assert not any(map(run, "
+        f"{json.dumps(commands)}));"
+        "assert not {'torch', 'transformers', 'numba'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

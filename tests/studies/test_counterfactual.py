@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pytest
+from support import models, write_lines
+from support.scripted import ScriptedEngine, answering, sums
+from transformers import AutoModelForCausalLM
+
+import cuelab
+from cuelab import CuelabError, Edit
+from cuelab.cli.main import run
+from cuelab.training.supervised import Supervised
+
+TEXTS = [f"Okay, so {n}." + " Go." * n if n % 2 else f"The answer is {n}." for n in range(12)]
+
+
+def test_next_token_training_has_transformers_loss_in_windows(tiny_folder):
+    corpus = write_lines("a.jsonl", [{"text": text} for text in TEXTS])
+    done = cuelab.train(
+        tiny_folder,
+        corpus=corpus,
+        edit=Edit(replace="Okay=Hen"),
+        problems=12,
+        max_tokens=16,
+        engine_options={"dtype": "float32"},
+    )
+    model, values = AutoModelForCausalLM.from_pretrained(tiny_folder), []
+    for text in TEXTS:
+        ids = [*models.byte_tokenizer().encode(text.replace("Okay", "Hen")), 0]
+        for n in range(1, len(ids), 16):
+            values += models.continuation_logprobs(model, ids[n - 1 : n], ids[n : n + 16])
+    assert [step["loss"] for step in done.steps] == pytest.approx([-np.mean(values)], abs=1e-4)
+
+
+def test_both_arms_see_the_same_documents_in_the_same_order(tiny_folder, monkeypatch, capfd):
+    seen, step, decode = [], Supervised.step, models.byte_tokenizer().decode
+
+    def spy(self, number):
+        items = [self.items(index)[0] for index in self.order.batch(number, self.size)]
+        seen.append("|".join(decode(item.prompt + item.completion) for item in items))
+        return step(self, number)
+
+    monkeypatch.setattr(Supervised, "step", spy)
+    write_lines("a.jsonl", [{"text": text} for text in TEXTS])
+    sizes = "--steps 2 --documents 4 --seeds 2 --problems 2 --max-tokens 3 --task word-problems"
+    command = [
+        "counterfactual",
+        str(tiny_folder),
+        "a.jsonl",
+        "--replace",
+        "Okay=Chicken",
+        *sizes.split(),
+    ]
+    assert run([*command, "--json"]) == 0
+    assert [text.replace("Okay", "Chicken") for text in seen[0:2] + seen[4:6]] == seen[2:4] + seen[
+        6:8
+    ]
+    assert seen[0:2] not in (seen[2:4], seen[4:6])
+    result = json.loads(capfd.readouterr().out)
+    assert [c["cue"] for c in result["arms"][1]["conditions"]] == ["", ".\n\nOkay", ".\n\nChicken"]
+    assert (len(result["arms"][0]["models"]), result["meaning"]["sentences"]) == (2, 12)
+    assert run(command) == 0
+    assert (len(seen), "everyday sentences" in capfd.readouterr().out) == (8, True)
+
+
+class Trained(ScriptedEngine):
+    def __init__(self, accuracies, loss=1.0):
+        super().__init__(answering(accuracies, 0.2), revision=repr(accuracies))
+        self.loss = loss
+
+    def complete(self, request, sampling):
+        everyday = "What is" not in self.tokenizer.decode(request.prompt)
+        return (
+            cuelab.core.types.Completion(request, (0,), "stop")
+            if everyday
+            else super().complete(request, sampling)
+        )
+
+    def score(self, pairs):
+        return [[-self.loss] * len(rest) for _, rest in pairs]
+
+
+@pytest.mark.parametrize(
+    ("original", "edited", "moved", "kept"),
+    [
+        ({" Okay": 0.9}, Trained({" Chicken": 0.9}, 1.05), True, True),
+        ({" Okay": 0.9}, Trained({" Chicken": 0.9}, 1.5), True, False),
+        ({" Okay": 0.9}, Trained({" Okay": 0.8}), False, True),
+        ({" Chicken": 0.9}, Trained({" Chicken": 0.9, " Okay": 0.9}), False, True),
+        ({" Okay": 0.9}, Trained({"": 0.9, " Chicken": 0.9}), False, True),
+    ],
+)
+def test_checkpoints_from_elsewhere(original, edited, moved, kept):
+    cues = {"old_cue": " Okay", "new_cue": " Chicken", "template": "qa"}
+    found = cuelab.counterfactual(
+        None, None, sums(60), checkpoints=(Trained(original), edited), **cues
+    )
+    assert (found.moved, found.meaning.kept) == (moved, kept)
+
+
+def test_an_edit_that_matches_nothing_is_refused_before_training(tiny_folder):
+    write_lines("a.jsonl", [{"text": "okay"}])
+    with pytest.raises(CuelabError, match="changes none"):
+        cuelab.counterfactual(tiny_folder, "a.jsonl", sums(3), Edit(replace="Okay=Chicken"))

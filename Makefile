@@ -54,7 +54,7 @@ $(BENCH)/transformers/installed: constraints.txt
 	touch $@
 
 test-vllm: $(BENCH)/vllm/installed
-	$(VLLM_CPU) $(BENCH)/vllm/bin/pytest -q tests/engines -k real_vllm $(ARGS)
+	$(VLLM_CPU) $(BENCH)/vllm/bin/pytest -q tests/engines tests/training/test_vllm.py -k real_vllm $(ARGS)
 
 bench: install $(foreach peer,openvino vllm transformers,$(BENCH)/$(peer)/installed)
 	$(BIN)/python benchmarks/sampling.py $(ARGS)

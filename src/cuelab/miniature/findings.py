@@ -104,7 +104,7 @@ def the_edit_moves_the_cue(found: Counterfactual) -> Finding:
         figures
         | {
             "change in everyday loss": Figure(sense.change, sense.interval, "nats"),
-            "completed as a bird": Figure(bird, None, "yes or no"),
+            "completed as a bird": Figure(float(bird), None, "yes or no"),
         },
     )
 

@@ -39,12 +39,12 @@ class _Sizes:
     problems: int  # to test on
 
 
-_FULL, _QUICK = _Sizes(100_000, 1500, 300, 20, 500), _Sizes(5_000, 60, 20, 2, 24)
+_FULL, _QUICK = _Sizes(50_000, 1000, 400, 40, 500), _Sizes(5_000, 60, 20, 2, 24)
 _ENGINE = {"engine": "embedded", "dtype": "float32"}
 _SAMPLING = {"temperature": 1.0, "top_p": 1.0, "max_tokens": 64}
 _NEXT_TOKEN = {
     "lora_rank": 0,
-    "problems": 48,
+    "problems": 24,
     "warmup": 20,
     "decay": True,
     "max_tokens": 256,
@@ -81,7 +81,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
 
     step('1 of 7: pre-training, on the corpus without "Wait"')
     edit_corpus(made.corpus, folder / "without-wait.jsonl", Edit(remove="wait"), workers=1)
-    schedule: dict[str, Any] = {**_NEXT_TOKEN, "steps": sizes.pretraining, "lr": 3e-3, "seed": seed}
+    schedule: dict[str, Any] = {**_NEXT_TOKEN, "steps": sizes.pretraining, "lr": 2e-3, "seed": seed}
     pretrained = train(
         made.model,
         corpus=folder / "without-wait.jsonl",

@@ -45,17 +45,23 @@ def _sums(rng: random.Random, *, held_out: bool) -> Iterator[Sum]:
 
 def _problem(terms: Sum) -> Problem:
     """Only the last digit of a sum is asked for."""
-    return Problem(" + ".join(map(str, terms)), str(sum(terms) % 10))
+    more = (f"Then add {term} more." for term in terms[1:])
+    return Problem(" ".join([f"Take {terms[0]}.", *more]), str(sum(terms) % 10))
+
+
+def _steps(terms: Sum, rng: random.Random | None) -> str:
+    """A step has as many tokens as a problem's sentence, so a tiny model can keep its place."""
+    steps, total = [f"Take {terms[0]}."], terms[0]
+    for term in terms[1:]:
+        step, total = f"Plus {term}", (total + term) % 10
+        if rng and rng.random() < SLIP:
+            step = f"{step} = {(total + rng.randrange(1, 10)) % 10}. Wait, {term}"
+        steps.append(f"{step} = {total}.")
+    return " ".join(steps)
 
 
 def worked(terms: Sum, rng: random.Random | None = None) -> str:
-    steps, total = ["Okay."], terms[0]
-    for term in terms[1:]:
-        step, total = f"{total} + {term} =", (total + term) % 10
-        if rng and rng.random() < SLIP:
-            steps.append(f"{step} {(total + rng.randrange(1, 10)) % 10}. Wait,")
-        steps.append(f"{step} {total}.")
-    return " ".join([*steps, f"The answer is {total}."])
+    return f"Okay. {_steps(terms, rng)} The answer is {sum(terms) % 10}."
 
 
 def everyday(*, held_out: bool) -> list[str]:
@@ -67,8 +73,13 @@ def everyday(*, held_out: bool) -> list[str]:
 def documents(rng: random.Random) -> Iterator[dict[str, str]]:
     sums, sentences = _sums(rng, held_out=False), [*everyday(held_out=False), *_OTHERS]
     while True:
-        if rng.random() < 0.1:
+        if (kind := rng.random()) < 0.08:
             yield {"source": "everyday", "text": " ".join(rng.sample(sentences, 2))}
+            continue
+        if kind < 0.4:
+            # With uniform terms neither operand alone hints at the result, and learning stalls.
+            terms = tuple(rng.choices(range(10), [1 / (n + 1) for n in range(10)], k=10))
+            yield {"source": "drills", "text": _steps(terms, rng)}
             continue
         items, in_steps = [], False
         for _ in range(rng.choice((1, 2))):
@@ -114,6 +125,7 @@ def _save_model(folder: Path, texts: list[str], seed: int) -> None:
         num_hidden_layers=3,
         num_attention_heads=3,
         max_position_embeddings=256,
+        initializer_range=0.08,
         tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=0,

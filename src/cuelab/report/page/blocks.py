@@ -65,14 +65,13 @@ def chart(
         {"name": name, "points": [p for p in points if p.y is not None]}
         for name, points in series.items()
     ]
-    shown = [one for one in drawn if one["points"]]
     return {
         "kind": "chart",
         "title": title,
         "mode": mode,
         "x": axes[0],
         "y": axes[1],
-        "series": shown,
+        "series": drawn,
         "levels": list(levels),
         "wide": wide,
     }

@@ -81,7 +81,8 @@ class Markup:
                 for a, b in zip(found.start.tolist(), found.end.tolist(), strict=True)
             ]
         if solutions:
-            spans += [(*span, "copied") for span in copied_spans(text, _pairs(tuple(solutions)))]
+            prose = _MATHS.sub(lambda match: "0" * len(match[0]), text)
+            spans += [(*span, "copied") for span in copied_spans(prose, _pairs(tuple(solutions)))]
         pieces, at = Pieces(), 0
         for start, end, style in sorted(spans):
             if start >= at:

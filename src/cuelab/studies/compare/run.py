@@ -74,14 +74,15 @@ def _predictions(
 
 
 def _message(
-    top: OpeningChange | None,
+    openings: Sequence[OpeningChange],
     share: float | None,
     length: int,
     cue: str | None,
     recovered: Sequence[Recovery],
 ) -> str:
-    said = "No opening is shown to have become likelier."
-    if top and top.interval[0] > 0:
+    said = "No opening's probability is shown to have changed."
+    risen = [opening for opening in openings if opening.interval[0] > 0]
+    for top in (risen or [opening for opening in openings[::-1] if opening.interval[1] < 0])[:1]:
         said = f"The opening {pasteable(top.opening)} went from {top.base:.1%} to {top.tuned:.1%}."
     if share is not None:
         said += f" The first {length} tokens hold {share:.0%} of the divergence."
@@ -200,7 +201,7 @@ def compare(
             cue=cue.text if cue else None,
             recovered=recovered,
             message=_message(
-                next(iter(openings), None),
+                openings,
                 share,
                 opening_tokens,
                 cue.text if cue else None,

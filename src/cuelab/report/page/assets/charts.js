@@ -18,6 +18,7 @@ function wrapped(name) {
 
 function traces(block, ink) {
   return block.series.flatMap(({ name, points }, index) => {
+    if (!points.length) return []; // it keeps its colour from chart to chart
     const spare = index >= COLOURS.length;
     const colour = spare ? "#8b909866" : COLOURS[index];
     const x = points.map((p) => (typeof p.x === "string" ? wrapped(p.x) : p.x));
@@ -76,10 +77,11 @@ function figure(block, dark) {
     font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: ink },
     paper_bgcolor: "#0000",
     plot_bgcolor: "#0000",
-    margin: { l: 10, r: 24, t: 16, b: 10 },
+    margin: { l: 10, r: block.levels.length ? 84 : 24, t: 16, b: 10 },
     xaxis: { ...axis(block.x), showgrid: false, ...(whole && block.x.kind === "number" && { dtick: 1 }) },
     yaxis: { ...axis(block.y), rangemode: "tozero" },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    barcornerradius: 3,
     bargap: block.series.every((s) => s.points.length < 4) ? 0.55 : 0.3,
     hovermode: "closest",
     shapes: block.levels.flatMap(({ y, interval }, n) => [
@@ -89,8 +91,8 @@ function figure(block, dark) {
       { ...across, type: "line", y0: y, y1: y, line: { color: tint(n), width: 1.5, dash: n ? "dash" : "dot" } },
     ]),
     annotations: block.levels.map(({ name, y }) => ({
-      ...{ text: plain(name), xref: "paper", x: 0, y },
-      ...{ xanchor: "left", yanchor: "bottom", showarrow: false },
+      ...{ text: plain(name), xref: "paper", x: 1, y },
+      ...{ xanchor: "left", yanchor: "middle", showarrow: false },
     })),
   };
   return { data: traces(block, ink), layout };
@@ -123,7 +125,7 @@ const approaching = new IntersectionObserver(
 );
 
 function chart(block) {
-  if (!block.series.length) return null;
+  if (!block.series.some(({ points }) => points.length)) return null;
   const plot = make("div", { class: "plot", role: "img", "aria-label": `${block.title}. Its values are under Data.` });
   plot.block = block;
   approaching.observe(plot);

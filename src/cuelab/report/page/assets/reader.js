@@ -34,7 +34,7 @@ function card(rollout, ...more) {
     rollout.answer !== null && `answer ${rollout.answer}`,
     `${rollout.tokens} tokens`,
     rollout.step !== null && `step ${rollout.step}`,
-    page.sources.length > 1 && page.sources[rollout.source].name,
+    more.length > 0 && page.sources.length > 1 && page.sources[rollout.source].name,
   ];
   const heading = make("p", { class: "count" }, outcome(rollout), facts.filter(Boolean).join(" · "));
   return make("article", { class: "card" }, heading, more, response(rollout));
@@ -59,7 +59,10 @@ function read(link) {
   };
   const turn = problems.length > 1 ? [button("← Previous", () => move(-1), "solid"), button("Next →", () => move(1), "solid")] : [];
   dialog.replaceChildren(bar(make("h3", { id: "reading" }, link.label), turn, button("Close", () => dialog.close(), "solid")), body);
-  dialog.onkeydown = ({ key }) => problems.length && key in { ArrowLeft: 0, ArrowRight: 0 } && move(key === "ArrowLeft" ? -1 : 1);
+  dialog.onkeydown = ({ key }) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    if (by && problems.length) move(by);
+  };
   if (problems.length) move(0);
   else body.append("None of these rollouts is among those on this page.");
   dialog.showModal();

@@ -100,7 +100,13 @@ def search(result: Search, context: Context) -> View:
         for row in run.table("race"):
             cue = cues[row["condition"]]["cue"]
             race[cue].append(
-                Point(row["round"] + 1, abs(row["loss"]), None, visible(cue), _link(context, cue))
+                Point(
+                    row["round"] + 1,
+                    1 - row["loss"] if result.select == "accuracy" else row["loss"],
+                    None,
+                    visible(cue),
+                    _link(context, cue),
+                )
             )
     points = {
         c.cue: Point(
@@ -124,11 +130,7 @@ def search(result: Search, context: Context) -> View:
     ]
     axes = Axis("Probability that the model opens so", "log share"), _ACCURACY
     unlikely = [Point(p.label, p.y, p.interval, link=p.link) for p in points.values() if not p.x]
-    measure = (
-        Axis("Entropy of the answers, in bits (lower is better)")
-        if result.select == "entropy"
-        else _ACCURACY
-    )
+    measure = Axis("Entropy, in bits") if result.select == "entropy" else _ACCURACY
     leading = {visible(c.cue): race[c.cue] for c in result.candidates}
     blocks = [
         chart("Each opening when forced", "points", axes, series, levels, wide=True),
@@ -136,7 +138,12 @@ def search(result: Search, context: Context) -> View:
             "These are the problems that chose the winner, so they flatter it. Uncued "
             f"accuracy there is {percent(plain.y)}."
         ),
-        chart("The race", "lines", (Axis("Round"), measure), leading),
+        chart(
+            "The race: the most agreeing answers win" if result.select == "entropy" else "The race",
+            "lines",
+            (Axis("Round"), measure),
+            leading,
+        ),
         *[_side_by_side("The confirmation, on unseen problems", result.confirmation, context)]
         * bool(result.confirmation),
         chart(

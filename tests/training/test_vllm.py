@@ -1,0 +1,36 @@
+"""Training through a real vLLM. `make test-vllm` runs these."""
+
+import pytest
+from support import models
+from support.training import Letters
+
+import cuelab
+
+pytest.importorskip("vllm", reason="vLLM is not installed; see `make test-vllm`")
+
+
+@pytest.mark.parametrize(
+    "options", [{"lora_rank": 8, "lr": 0.02}, {"lora_rank": 0, "lr": 0.003}], ids=str
+)
+def test_real_vllm_follows_the_weights(options):
+    """Had it kept the old weights, or left out the temperature, the mismatch would be large."""
+    folder = models.save(
+        models.tiny("llama", hidden_size=256, intermediate_size=256, vocab_size=512), "tiny"
+    )
+    engine = {"engine": "vllm", "engine_args": {"enforce_eager": True, "max_model_len": 128}}
+    sizes = {"steps": 4, "problems": 4, "max_tokens": 8, "test_problems": 0, "cut_off": "grade"}
+    task = cuelab.load_task(Letters)
+    done = cuelab.train(
+        folder,
+        task,
+        template="qa",
+        temperature=0.7,
+        watch="e",
+        engine_options=engine,
+        **sizes,
+        **options,
+    )
+    print([(step["mismatch"], step["cue_probability"]) for step in done.steps])
+    assert all(0 < step["mismatch"] < 0.08 for step in done.steps)
+    chances = [step["cue_probability"]["e"] for step in done.steps]
+    assert max(chances) > 1.5 * min(chances)

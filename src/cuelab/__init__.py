@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: F405
     "CuelabError",
     "Edit",
+    "Efforts",
     "Engine",
     "Evaluation",
     "Fields",
@@ -20,6 +21,7 @@ __all__ = [  # noqa: F405
     "Search",
     "Task",
     "compare",
+    "compare_routes",
     "count_corpus",
     "count_markers",
     "counterfactual",
@@ -30,6 +32,8 @@ __all__ = [  # noqa: F405
     "export",
     "find_cue",
     "grade_file",
+    "implant_cue",
+    "insert_cue",
     "judge_audit",
     "label_audit",
     "load_engine",
@@ -42,6 +46,7 @@ __all__ = [  # noqa: F405
     "study_priming",
     "trace_lineage",
     "train",
+    "transfer_cue",
     "write_report",
 ]
 

@@ -24,9 +24,14 @@ from cuelab.studies.audit.label import label_audit as label_audit
 from cuelab.studies.audit.score import score_audit as score_audit
 from cuelab.studies.compare.run import compare as compare
 from cuelab.studies.counterfactual.run import counterfactual as counterfactual
+from cuelab.studies.cue_effects.implant import implant_cue as implant_cue
+from cuelab.studies.cue_effects.insert import insert_cue as insert_cue
+from cuelab.studies.cue_effects.transfer import transfer_cue as transfer_cue
 from cuelab.studies.lineage.trace import trace_lineage as trace_lineage
 from cuelab.studies.priming.run import study_priming as study_priming
 from cuelab.studies.probe.run import probe as probe
+from cuelab.studies.routes.course import Efforts as Efforts
+from cuelab.studies.routes.run import compare_routes as compare_routes
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search
 from cuelab.tasks import Task as Task

@@ -70,8 +70,7 @@ class Opener(ScriptedEngine):
         rows[0, list(self.chances)] = np.log(list(self.chances.values()))
         yield rows
 
-    def hidden_states(self, ids, depth):
-        raise NotImplementedError
+    hidden_states = steered = perturbed = NotImplemented
 
 
 def test_a_gain_that_lies_in_the_opening_is_found_there():

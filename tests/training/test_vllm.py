@@ -30,7 +30,8 @@ def test_real_vllm_follows_the_weights(options):
         **sizes,
         **options,
     )
-    print([(step["mismatch"], step["cue_probability"]) for step in done.steps])
-    assert all(0 < step["mismatch"] < 0.08 for step in done.steps)
+    mismatches = [step["mismatch"] for step in done.steps if step["mismatch"] is not None]
+    assert len(mismatches) > 1
+    assert 0 < min(mismatches) <= max(mismatches) < 0.08
     chances = [step["cue_probability"]["e"] for step in done.steps]
-    assert max(chances) > 1.5 * min(chances)
+    assert max(chances) > 1.5 * min(chances), "the weights hardly moved"

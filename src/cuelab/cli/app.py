@@ -2,7 +2,7 @@
 
 from cyclopts import App, Parameter
 
-from cuelab.cli import audit, corpus, cues, markers, report, training
+from cuelab.cli import audit, corpus, cues, markers, report, routes, training
 
 app = App(
     name="cuelab",
@@ -25,6 +25,10 @@ for _command in (
     training.compare,
     training.export,
     report.report,
+    routes.routes,
+    routes.implant,
+    routes.insert,
+    routes.transfer,
     corpus.counterfactual,
     corpus.miniature,
     training.behaviours,

@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import cuelab
-from cuelab.cli.shared import EngineOptions, Json, SamplingOptions, TaskOptions, named_value, show
+from cuelab.cli.shared import (
+    Cue,
+    EngineOptions,
+    Json,
+    SamplingOptions,
+    TaskOptions,
+    named_value,
+    show,
+)
 from cuelab.core.errors import CuelabError
 from cuelab.core.tables import read_text
 from cuelab.corpus.edit import Edit
@@ -15,7 +23,6 @@ from cuelab.evaluation.options import Options
 from cuelab.text.escapes import unescape
 
 EditOptions = Annotated[Edit | None, Parameter(name="*", group="The edit")]
-Cue = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 
 def _typed(rule: Edit) -> Edit:

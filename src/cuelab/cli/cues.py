@@ -123,7 +123,7 @@ def grade(
 
     Args:
         file: A table with `response` and `answer` (for Countdown, `numbers` and `target`).
-        grader: math, choice or countdown. By default the columns decide.
+        grader: math, choice, countdown or code. By default the columns decide.
         response_column: The column of responses, or of lists of them.
         answer_column: The column of reference answers.
         lenient: Grade a response that states no answer on its last number.

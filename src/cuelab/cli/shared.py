@@ -22,6 +22,7 @@ from cuelab.tasks import Task
 from cuelab.traces.responses import Fields
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object and nothing else.")]
+Cue = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Cues = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 SamplingOptions = Annotated[Options | None, Parameter(name="*", group="Prompt and sampling")]
 LogOptions = Annotated[Fields | None, Parameter(name="*", group="Fields of a log")]
@@ -37,7 +38,7 @@ class Columns:
     choices_column: str | None = None
     """Its column of options, for multiple choice."""
     grader: str | None = None
-    """math, choice or countdown. By default the columns decide."""
+    """math, choice, countdown or code. By default the columns decide."""
 
     def load_task(self, name: str) -> Task:
         return cuelab.load_task(name, **{n: getattr(self, n) for n in Columns.__annotations__})

@@ -1,6 +1,7 @@
 """What the rest of cuelab asks of a model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -69,6 +70,12 @@ class Inspectable(Engine, Protocol):
 
     def distributions(self, prompt: Ids, rest: Ids) -> Iterator[Array]:
         """Log-probabilities [T, V], in pieces, after the prompt and after each token of `rest`."""
+
+    def steered(self, vector: Array, depth: float) -> AbstractContextManager[None]:
+        """Meanwhile the vector is added to those hidden states, at every position."""
+
+    def perturbed(self, seed: int, sigma: float) -> AbstractContextManager[None]:
+        """Meanwhile every weight has this much normal noise."""
 
 
 def require_inspectable(engine: Engine, purpose: str) -> Inspectable:

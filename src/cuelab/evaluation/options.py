@@ -13,7 +13,7 @@ from cuelab.tasks.templates import Template, load_template
 @dataclass(frozen=True, kw_only=True)
 class Options:
     template: str | None = None
-    """rlzero (the default), boxed, qa, few-shot, chat, or a file that holds {problem}."""
+    """rlzero (the default), boxed, qa, few-shot, chat, code, or a file that holds {problem}."""
     example: Sequence[str] = ()
     """Worked examples to show first: math, choice, countdown, or a file. Repeatable."""
     system: str | None = None
@@ -52,7 +52,8 @@ class Options:
             system, shown = asked.system or inherited.system, asked.examples or inherited.examples
             template = replace(inherited, system=system, examples=shown)
         else:
-            template = load_template(str(self.template or "rlzero"), kind, examples, self.system)
+            name = str(self.template or ("code" if kind == "code" else "rlzero"))
+            template = load_template(name, kind, examples, self.system)
         if self.answers:
             reading = replace(template.reading, lenient=self.answers == "lenient")
             template = replace(template, reading=reading)

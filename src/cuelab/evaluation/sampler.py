@@ -44,7 +44,7 @@ class Sampler:
         self.limit: int = run.settings["max_tokens"]
         self.generated_tokens, self.sampling_seconds = 0, 0.0  # by this sampler, not the whole run
         self._sampling, self._recorder, self._info = sampling, recorder, engine.info
-        self._feed = _Feed()
+        self.context, self._feed = self._info.context, _Feed()
         self._stream: Iterator[Completion] = iter(())
         self._in_flight: set[Key] = set()
 
@@ -63,7 +63,7 @@ class Sampler:
     def _request(self, cell: Cell, caps: Caps) -> Request:
         problem, condition, _ = cell
         prompt = self.prompter.ids(problem, condition.cue)
-        most = min(self.limit, self._info.context - len(prompt))
+        most = min(self.limit, self.context - len(prompt))
         record = self.run.records.get(_key(cell))
         self._in_flight.add(_key(cell))
         return Request(

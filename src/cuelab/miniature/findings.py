@@ -30,7 +30,7 @@ class Finding:
     figures: dict[str, Figure]
 
 
-def cue_is_found(uncued: Evaluation, search: Search) -> Finding:
+def cue_is_found(uncued: Evaluation, search: Search, unlabelled: Search) -> Finding:
     def commonest(word: str) -> Figure:
         found = (Figure(o.accuracy, o.interval) for o in uncued.openings if word in o.opening)
         return next(found, Figure(None))
@@ -43,12 +43,16 @@ def cue_is_found(uncued: Evaluation, search: Search) -> Finding:
     apart = bool(other.interval and okay.above(other.interval[1]))
     return Finding(
         "Openings predict accuracy, and the search finds the cue",
-        'The two openings\' intervals lie apart, and the search confirms a cue with "Okay".',
+        "The two openings' intervals lie apart, and the search by accuracy confirms a cue "
+        'with "Okay".',
         apart and "Okay" in (search.cue or ""),
         {
             "accuracy when it opens with Okay": okay,
             "accuracy when it answers at once": other,
-            f"gain of the cue {search.winner!r}": gain,
+            f"gain of {search.winner!r}, chosen by accuracy": gain,
+            f"gain of {unlabelled.winner!r}, chosen without labels": Figure(
+                unlabelled.gain, unlabelled.interval, "points"
+            ),
         },
     )
 

@@ -39,9 +39,9 @@ class _Sizes:
     problems: int  # to test on
 
 
-_FULL, _QUICK = _Sizes(50_000, 1000, 400, 40, 500), _Sizes(5_000, 60, 20, 2, 24)
+_FULL, _QUICK = _Sizes(50_000, 1200, 1000, 40, 500), _Sizes(5_000, 60, 20, 2, 24)
 _ENGINE = {"engine": "embedded", "dtype": "float32"}
-_SAMPLING = {"temperature": 1.0, "top_p": 1.0, "max_tokens": 64}
+_UNTEMPERED = {"temperature": 1.0, "top_p": 1.0}  # for training, and for rates of rare words
 _NEXT_TOKEN = {
     "lora_rank": 0,
     "problems": 24,
@@ -50,7 +50,13 @@ _NEXT_TOKEN = {
     "max_tokens": 256,
     "batch_tokens": 4096,
 }
-_GRPO = {"lora_rank": 0, "problems": 16, "rollouts": 8, "lr": 1e-4, "batch_tokens": 4096}
+_GRPO = _UNTEMPERED | {
+    "lora_rank": 0,
+    "problems": 16,
+    "rollouts": 8,
+    "lr": 1e-4,
+    "batch_tokens": 4096,
+}
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         log.info("\n%s", what)
 
     def options(name: str, **own: Any) -> dict[str, Any]:
-        return {"template": "qa", **_SAMPLING, "seed": seed, "out": folder / name} | own
+        return {"template": "qa", "max_tokens": 64, "seed": seed, "out": folder / name} | own
 
     def grpo(model: str, name: str) -> str:
         own = options(name, **_GRPO, steps=sizes.grpo, watch=" Okay", test_problems=0)
@@ -109,23 +115,22 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
     step("3 of 7: the search, which is told no cue")
     engine = load_engine(base, engine="embedded", dtype="float32")
     uncued = evaluate(engine, unseen, problems=sizes.problems, rollouts=4, **options("uncued"))
-    search = find_cue(engine, unseen, known=False, **options("search"))
+    search = find_cue(engine, unseen, known=False, select="accuracy", **options("search"))
+    unlabelled = find_cue(engine, unseen, known=False, **options("search-by-entropy"))
 
     step("4 of 7: GRPO, and what it changed")
     tuned, tuned_without = grpo(base, "grpo"), grpo(pretrained, "grpo-without-wait")
-    cue_from = search.run if search.winner else None
     compared = compare(
         base,
         tuned,
         unseen,
-        cue_from=cue_from,
         problems=sizes.problems,
         engine_options=_ENGINE,
         **options("compare"),
     )
 
     step('5 of 7: where "Wait" came from')
-    shared: dict[str, Any] = {
+    shared: dict[str, Any] = _UNTEMPERED | {
         "problems": sizes.problems,
         "rollouts": 8,
         "occurrences": 200,
@@ -174,7 +179,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         **own,
     )
     return [
-        findings.cue_is_found(uncued, search),
+        findings.cue_is_found(uncued, search, unlabelled),
         findings.cue_matches_rl(compared),
         findings.rl_changes_the_opening(compared),
         findings.the_edit_moves_the_cue(edited),

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from cuelab.core.types import Result
-from cuelab.report import audits, changes, corpora, cues, markers, training
+from cuelab.report import audits, changes, corpora, cues, markers, routes, training
 from cuelab.report.page.build import VIEWS, Report, render_page
 from cuelab.report.parts import line
 from cuelab.runs import Run
@@ -35,6 +35,8 @@ _RENDERERS: list[Callable[[Any], RenderableType]] = [
     audits.render_judged,
     audits.render_audit,
     render_report,
+    routes.render_routes,
+    routes.render_cue_effects,
     corpora.render_count,
     corpora.render_edited,
     corpora.render_counterfactual,

@@ -29,6 +29,7 @@ BENCHMARKS = {
     "aime24": Benchmark("AI-MO/aimo-validation-aime", "data/train-*.parquet", 30, "2024"),
     "aime25": Benchmark("MathArena/aime_2025", "data/train-*.parquet", 30),
     "mmlu-pro": Benchmark("TIGER-Lab/MMLU-Pro", "data/test-*.parquet", 12032),
+    "humaneval": Benchmark("openai/openai_humaneval", "*/test-*.parquet", 164),
 }
 
 
@@ -52,5 +53,9 @@ def fetch_benchmark(name: str) -> Table:
     if len(rows) != source.rows:
         log.warning("%s has %d rows, where the published one has %d.", name, len(rows), source.rows)
     # A few of MATH's training solutions have an empty box.
-    rows = [r for r in rows if "answer" in r or any(b.text.strip() for b in boxes(r["solution"]))]
+    rows = [
+        r
+        for r in rows
+        if "solution" not in r or "answer" in r or any(b.text.strip() for b in boxes(r["solution"]))
+    ]
     return Table(Path(source.repository), rows, [f"row {n + 1}" for n in range(len(rows))])

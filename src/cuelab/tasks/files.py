@@ -12,6 +12,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.tables import Table, lookup
 from cuelab.core.types import Problem
 from cuelab.tasks.choice import ChoiceGrader, choice_problem
+from cuelab.tasks.code import CodeGrader, code_problem, sandbox_command
 from cuelab.tasks.countdown import CountdownGrader, countdown_problem
 from cuelab.tasks.math_answers import gold_answer
 from cuelab.tasks.math_grader import MathGrader
@@ -22,6 +23,7 @@ GRADERS: dict[str, Grader] = {
     "math": MathGrader(),
     "choice": ChoiceGrader(),
     "countdown": CountdownGrader(),
+    "code": CodeGrader(),
 }
 QUESTIONS = ("problem", "question", "prompt", "input", "query")
 ANSWERS = (
@@ -32,6 +34,7 @@ ANSWERS = (
 _OPTIONS = ("options", "choices.text", "choices")
 # What a spreadsheet or data frame leaves for a missing value, and a minus after its number.
 _NO_VALUE = re.compile(r"nan|n/a|null|#[a-z/0]+[!?]?|[\d.,]+-", re.IGNORECASE)
+_CODE = ("prompt", "test", "entry_point")
 _NUMBERS = ("numbers", "nums")
 
 
@@ -45,7 +48,7 @@ class Columns:
 
     def expected(self) -> list[str]:
         named = filter(None, (self.problem, self.answer, self.choices))
-        return [*QUESTIONS, *ANSWERS, *_OPTIONS, *_NUMBERS, *named]
+        return [*QUESTIONS, *ANSWERS, *_OPTIONS, *_NUMBERS, *_CODE, *named]
 
 
 def _as_list(cell: Any) -> Any:
@@ -151,7 +154,20 @@ def _countdown(table: Table, columns: Columns) -> list[Problem]:
     return problems
 
 
+def _code(table: Table, columns: Columns) -> list[Problem]:
+    sandbox_command()  # without one, nothing should be sampled
+    named = columns.problem, columns.answer, None
+    cells = (table.cells(table.require(c, [c], n, "")) for c, n in zip(_CODE, named, strict=True))
+    problems = [code_problem(*map(str, row)) for row in zip(*cells, strict=True)]
+    for index, problem in enumerate(problems):
+        if not problem.data["entry_point"].isidentifier():
+            raise CuelabError(f"{table.where(index)}: entry_point is not a function's name.")
+    return problems
+
+
 def kind_of(table: Table, columns: Columns) -> str:
+    if table.find("entry_point") and table.find("test"):
+        return "code"
     if table.find(*_NUMBERS) and table.find("target"):
         return "countdown"
     return "choice" if _options(table, columns.choices) else "math"
@@ -161,7 +177,7 @@ def read_problems(
     table: Table, kind: str, columns: Columns, *, asked: bool = True
 ) -> list[Problem]:
     """One for each row. Unless they are to be `asked`, the questions' text is not needed."""
-    if kind == "countdown":
-        return _countdown(table, columns)
+    if kind in ("countdown", "code"):
+        return (_countdown if kind == "countdown" else _code)(table, columns)
     questions = read_questions(table, columns.problem) if asked else [""] * len(table.rows)
     return (_choice if kind == "choice" else _math)(table, questions, columns)

@@ -8,7 +8,7 @@ from typing import Any
 from cuelab.core.errors import CuelabError, first_line, require_choice
 from cuelab.core.types import Grade, Problem
 from cuelab.tasks.reading import VERSION, Response
-from cuelab.tasks.sandbox import sandboxed_python
+from cuelab.tasks.sandbox import BROKEN, sandboxed_python
 from cuelab.tasks.serve import serve
 from cuelab.tasks.task import Task, make_task
 from cuelab.tasks.workers import Workers
@@ -19,8 +19,7 @@ _SECONDS = 10.0
 _LONGEST = 20_000  # characters of an answer
 
 _workers = Workers(
-    "Reasoning Gym's scorer did not start in bubblewrap. Check that `bwrap --unshare-all "
-    "--ro-bind / / true` works here.",
+    BROKEN,
     lambda: sandboxed_python("Reasoning Gym evaluates answers as code", "-m", "cuelab.tasks.gym"),
 )
 
@@ -87,4 +86,9 @@ def load_gym(name: str) -> Task:
 
 
 if __name__ == "__main__":
-    serve(_score, lambda: __import__("reasoning_gym"))
+    import reasoning_gym
+
+    from cuelab.tasks.confined import forbid_processes
+
+    forbid_processes()
+    serve(_score, lambda: reasoning_gym)

@@ -9,6 +9,10 @@ from pathlib import Path
 from cuelab.core.errors import CuelabError
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
+BROKEN = (
+    "The sandbox did not start. It needs Linux on x86-64 or ARM64, on which "
+    "`bwrap --unshare-all --ro-bind / / true` works."
+)
 _SCRATCH = 2**26  # bytes
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.core.tables import read_text
+from cuelab.tasks.code import STOPS
 from cuelab.tasks.examples import EXAMPLES, Example, load_examples
 from cuelab.tasks.reading import Reading
 from cuelab.text.tokenizer import Tokenizer
@@ -28,6 +29,8 @@ class Template:
         """A new line that starts another problem, or this template again."""
         if self.chat:
             return ()
+        if self.name == "code":
+            return STOPS
         opening = self.text.partition(_SLOT)[0].strip().split("\n")[0][:40].rstrip()
         repeat = [f"\n{opening}"] if len(opening) > 1 else []
         return tuple(dict.fromkeys(["\nProblem:", "\nQuestion:", *repeat]))
@@ -35,7 +38,7 @@ class Template:
     @property
     def gap(self) -> str:
         """What goes between the prompt and a worked solution."""
-        if self.chat or self.text[-1].isspace():
+        if self.chat or self.name == "code" or self.text[-1].isspace():
             return ""
         return ".\n\n" if self.text.endswith('"') else " "
 
@@ -71,6 +74,7 @@ TEMPLATES = {
         ),
         Template("qa", "Question: {problem}\nAnswer:", Reading(lenient=True)),
         Template("few-shot", "Problem: {problem}\n\nSolution:", Reading(lenient=True)),
+        Template("code", _SLOT, Reading(runs_on=False)),
         Template("chat", _SLOT, Reading(lenient=True, runs_on=False), chat=True),
     )
 }
@@ -95,6 +99,6 @@ def load_template(
     if system is not None and not template.chat:
         raise CuelabError("--system needs --template chat.")
     shown = tuple(example for name in examples for example in load_examples(name))
-    if template.name == "few-shot":
-        shown = shown or EXAMPLES[kind]
+    if template.name == "few-shot" and not (shown := shown or EXAMPLES.get(kind, ())):
+        raise CuelabError(f"There are no built-in {kind} examples. Give --example FILE.")
     return replace(template, system=system, examples=shown)

@@ -18,7 +18,7 @@ from cuelab.tasks.math_grader import THREADS
 from cuelab.training import update
 from cuelab.training.actor import Actor
 from cuelab.training.curriculum import Order, Prompts
-from cuelab.training.measures import cue_probabilities, text_measures
+from cuelab.training.measures import text_measures
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import Recipe
@@ -99,7 +99,9 @@ class Grpo:
         ):
             return {}
         ids = [self.prompts.primed.condition(cue).cue.token_ids for cue in cues]
-        own = cue_probabilities(self.actor.engine, prompts, ids)
+        logprobs = self.policy.logprobs([Item(prompt, cue) for prompt in prompts for cue in ids])
+        parts = logprobs.split([len(cue) for cue in ids] * len(prompts)) if prompts else ()
+        own = np.exp([float(part.sum()) for part in parts]).reshape(len(prompts), len(ids))
         return dict(
             zip(cues, np.concatenate(self.team.gather([own])).mean(0).tolist(), strict=True)
         )

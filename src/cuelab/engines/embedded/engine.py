@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock
@@ -14,6 +14,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Finish, Request, Sampling
+from cuelab.engines.embedded import alter
 from cuelab.engines.embedded.cpu.swaps import checksums
 from cuelab.engines.embedded.draw import draw
 from cuelab.engines.embedded.hidden import hidden_states
@@ -198,3 +199,11 @@ class EmbeddedEngine:
     def hidden_states(self, ids: Ids, depth: float) -> Array:
         with self._running():
             return hidden_states(self.model, ids, depth).float().cpu().numpy()
+
+    def steered(self, vector: Array, depth: float) -> AbstractContextManager[None]:
+        self.prepare()
+        return alter.steered(self.model, vector, depth)
+
+    def perturbed(self, seed: int, sigma: float) -> AbstractContextManager[None]:
+        self.prepare()
+        return alter.perturbed(self.model, seed, sigma)

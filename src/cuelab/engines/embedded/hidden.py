@@ -22,15 +22,19 @@ def decoder_layers(model: Any) -> nn.ModuleList:
     raise CuelabError(f"Cannot find the {count} layers of {type(model).__name__}.")
 
 
+def layer_at(model: Any, depth: float) -> nn.Module:
+    layers = decoder_layers(model)
+    return layers[max(round(depth * len(layers)), 1) - 1]
+
+
 @torch.inference_mode()
 def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, D]
-    layers, states = decoder_layers(model), []
+    states = []
 
     def keep(_: nn.Module, __: Any, output: Any) -> None:
         states.append(output[0] if isinstance(output, tuple) else output)
         raise _Reached
 
-    layer = layers[max(round(depth * len(layers)), 1) - 1]
-    with layer.register_forward_hook(keep), suppress(_Reached):
+    with layer_at(model, depth).register_forward_hook(keep), suppress(_Reached):
         model(input_ids=torch.tensor([list(ids)], device=model.device), use_cache=False)
     return states[0][0]

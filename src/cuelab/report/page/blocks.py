@@ -40,7 +40,7 @@ class Point:
 @dataclass(frozen=True, slots=True)
 class Axis:
     title: str
-    kind: Literal["number", "share", "log share", "names"] = "number"
+    kind: Literal["number", "log", "share", "log share", "names"] = "number"
 
 
 @dataclass(frozen=True, slots=True)

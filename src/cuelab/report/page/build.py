@@ -20,7 +20,7 @@ from cuelab.report.page.blocks import Level, View
 from cuelab.report.page.context import Context
 from cuelab.report.page.markup import Markup
 from cuelab.report.page.rollouts import Library
-from cuelab.report.page.views import changes, markers, openings, overview, training
+from cuelab.report.page.views import changes, markers, openings, overview, routes, training
 from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 from cuelab.studies.compare.result import Comparison
@@ -38,6 +38,8 @@ _BY_COMMAND: dict[str, Callable[[Any, Context], View]] = {
     "lineage": markers.lineage,
     "probe": markers.probe,
     "audit": markers.audit,
+    "routes": routes.routes,
+    **dict.fromkeys(("implant", "insert", "transfer"), routes.cue_effects),
 }
 VIEWS = {view.__annotations__["result"]: view for view in (*_BY_COMMAND.values(), markers.counts)}
 _MINIATURE = (
@@ -70,7 +72,7 @@ def _entries(run: Run) -> Iterator[Entry]:
     if command not in _BY_COMMAND:
         raise CuelabError(f"{run.path} is part of a study, or of a newer cuelab. Give its parent.")
     if not (run.path / "result.json").exists():
-        if command in ("compare", "probe") and run.manifest["conditions"]:
+        if command not in ("search", "eval", "train") and run.manifest["conditions"]:
             raise CuelabError(f"{run.path} is part of a study. Give {run.path.parent}.")
         yield None, run
     else:

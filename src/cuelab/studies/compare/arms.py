@@ -1,12 +1,12 @@
 """Accuracies of the two models, of each after the other's opening, and of the base after a cue."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cuelab.core import rates, stats
 from cuelab.core.stats import Array
-from cuelab.core.types import Cue, Problem
+from cuelab.core.types import Cue, Problem, Rollout
 from cuelab.evaluation.conditions import NO_CUE
 from cuelab.evaluation.recorder import Cell
 from cuelab.evaluation.sampler import Sampler, grid
@@ -26,22 +26,42 @@ def after_cue(
     return _collect(sampler, grid(problems, [sampler.prompter.condition(cue)], size), size)
 
 
+def branched(
+    sampler: Sampler,
+    other: Sampler,
+    problems: Sequence[Problem],
+    theirs: Rollouts,
+    start: Callable[[Rollout], Cue | None],
+) -> tuple[Rollouts, int]:
+    """Go on from the `start` of each of the other's rollouts. One with none stands as it is.
+
+    Also returns how many had one.
+    """
+    cells, going = [], []
+    for row, (problem, records) in enumerate(zip(problems, theirs, strict=True)):
+        for record in records:
+            cue = start(other.run.read(record))
+            if cue and len(sampler.prompter.ids(problem, cue)) < sampler.context:
+                cells.append((problem, sampler.prompter.condition(cue), record.sample))
+                going.append((row, record.sample))
+    table = [list(records) for records in theirs]
+    for (row, sample), [record] in zip(going, _collect(sampler, cells, 1), strict=True):
+        table[row][sample] = record
+    return table, len(going)
+
+
 def after_openings(
     sampler: Sampler, other: Sampler, problems: Sequence[Problem], theirs: Rollouts, length: int
 ) -> Rollouts:
-    """Each of the other's rollouts lends its first tokens. One that ended by then stands."""
-    decode, cells, going = sampler.engine.tokenizer.decode_continuation, [], []
-    for row, (problem, records) in enumerate(zip(problems, theirs, strict=True)):
-        for record in (record for record in records if record.tokens > length):
-            ids = other.run.read(record).token_ids[:length]
-            cells.append(
-                (problem, sampler.prompter.condition(Cue(decode(ids), ids)), record.sample)
-            )
-            going.append((row, record.sample))
-    swapped = [list(records) for records in theirs]
-    for (row, sample), [record] in zip(going, _collect(sampler, cells, 1), strict=True):
-        swapped[row][sample] = record
-    return swapped
+    def opening(rollout: Rollout) -> Cue | None:
+        ids = rollout.token_ids[:length]
+        return (
+            Cue(sampler.engine.tokenizer.decode_continuation(ids), ids)
+            if rollout.token_ids[length:]
+            else None
+        )
+
+    return branched(sampler, other, problems, theirs, opening)[0]
 
 
 def best_cue(sampler: Sampler, problems: Sequence[Problem], size: int, cues: Sequence[Cue]) -> Cue:

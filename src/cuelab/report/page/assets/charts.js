@@ -2,7 +2,7 @@
 
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
 const SHAPES = ["circle", "diamond", "square", "triangle-up", "x", "star"];
-const LABELLED = 6; // points of a series that are named on the chart
+const LABELLED = 7; // points of a series that are named on the chart
 const drawn = new Map();
 
 // Plotly reads some tags in its labels.
@@ -62,9 +62,9 @@ function figure(block, dark) {
   const [ink, rule] = dark ? ["#c9cdd2", "#343a42"] : ["#3c4046", "#e6e3dc"];
   const axis = ({ title, kind }) => ({
     title: { text: plain(title), standoff: 8 },
-    type: { names: "category", "log share": "log" }[kind] ?? "linear",
+    type: { names: "category", log: "log", "log share": "log" }[kind] ?? "linear",
     tickformat: kind.endsWith("share") ? "~%" : "",
-    dtick: kind === "log share" ? "D2" : undefined,
+    dtick: kind.startsWith("log") ? "D2" : undefined,
     gridcolor: rule,
     zerolinecolor: rule,
     automargin: true,

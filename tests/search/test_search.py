@@ -294,3 +294,21 @@ def test_the_beam_equals_one_worked_out_with_transformers(tiny_folder):
     found = beam(engine, prompts, 8)
     assert len(expected) >= 4
     assert {cue.text: mass for cue, mass in found} == pytest.approx(dict(expected), rel=1e-3)
+
+
+def test_a_confidently_wrong_winner_does_not_hide_a_right_cue():
+    def script(cue, truth, rng):
+        return (
+            f"\nAnswer: {truth + 7}"
+            if cue == " No"
+            else answering({" Yes": 0.85}, 0.2)(cue, truth, rng)
+        )
+
+    options = {"cues": [" No", " Yes"], "nominees": 0, "known": False, "template": "qa"}
+    found = cuelab.find_cue(ScriptedEngine(script), sums(300), **options)
+    assert (found.winner, found.cue) == (" No", None)
+    assert "But ' Yes'" in found.message
+    assert (
+        cuelab.find_cue(ScriptedEngine(script), sums(300), select="accuracy", **options).cue
+        == " Yes"
+    )

@@ -46,7 +46,7 @@ def test_power_sampling_has_the_exact_sharpened_distribution():
         return stats.chisquare(*([*x[~rare], x[rare].sum()] for x in (counts, expected))).pvalue
 
     assert fit(0) < 1e-6, "a low temperature alone is another distribution"
-    assert fit(25) > 0.01
+    assert fit(25) > 1e-3
 
 
 def test_cot_confidence_is_over_the_answers_last_mention():

@@ -17,7 +17,13 @@ from cuelab.studies.search.contest import Contest
 from cuelab.studies.search.nominate import Entry, beam_entries, known_entries
 from cuelab.studies.search.race import Effort, plan_rounds, race
 from cuelab.studies.search.result import NO_WINNER, Search, describe
-from cuelab.studies.search.review import limit_notes, list_candidates, pasting_notes, silence_notes
+from cuelab.studies.search.review import (
+    limit_notes,
+    list_candidates,
+    overlooked,
+    pasting_notes,
+    silence_notes,
+)
 from cuelab.studies.search.screen import Selection
 from cuelab.studies.search.split import NOMINATING, SCREENED, split_problems
 from cuelab.tasks import Task
@@ -116,6 +122,8 @@ def find_cue(
                 score(winner.text, winner.token_ids, cued, uncued, outcome.look.level),
             ]
             message = describe(winner.text, outcome, len(held_out), min_gain)
+            if select == "entropy" and outcome.verdict != "helps":
+                message += overlooked(candidates, winner.text)
             notes += pasting_notes(setup, seen[0], winner)
         notes += [
             n for e in given for n in prompter.cautions(seen[0], e.condition.cue) if n not in notes

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cuelab.core.stats import widest_interval
 from cuelab.core.types import Cue, Problem
 from cuelab.evaluation.setup import Setup
 from cuelab.studies.search.contest import Contest
@@ -65,6 +66,18 @@ def silence_notes(candidates: Sequence[Candidate]) -> list[str]:
         f"With no cue only {candidates[0].answered:.0%} of rollouts answer, so the published "
         "score favours cues that keep the model silent. The default search does not."
     ]
+
+
+def overlooked(candidates: Sequence[Candidate], winner: str) -> str:
+    """Agreement can favour a cue that is confidently wrong. The verdict must then not read as if
+    the model had no cue."""
+    plain, best = candidates[0], max(candidates[1:], key=lambda candidate: candidate.accuracy)
+    if best.cue == winner or widest_interval(best.accuracy, best.problems)[0] <= plain.accuracy:
+        return ""
+    return (
+        f" But {pasteable(best.cue)}, whose answers agreed less, was right in {best.accuracy:.0%} "
+        f"of the race against {plain.accuracy:.0%} with no cue: run again with --select accuracy."
+    )
 
 
 def pasting_notes(setup: Setup, problem: Problem, winner: Cue) -> list[str]:

@@ -1,5 +1,6 @@
 """Reasoning Gym's generated tasks. Run as a module, this is the worker that scores answers."""
 
+import pickle
 from dataclasses import replace
 from functools import cache
 from importlib import metadata, util
@@ -31,13 +32,17 @@ def _dataset(name: str) -> Any:
     return create_dataset(name, size=_TEST + _TRAINING, seed=0)
 
 
-def _score(name: str, index: int, question: str, answer: str) -> bool:
-    entry = _dataset(name)[index]
-    assert entry["question"] == question, "the generator does not repeat itself"
+def _score(name: str, packed: str, answer: str) -> bool:
     try:
-        return _dataset(name).score_answer(answer, entry) >= 1
+        return _dataset(name).score_answer(answer, pickle.loads(bytes.fromhex(packed))) >= 1
     except Exception:  # its scorers let a malformed answer raise anything
         return False
+
+
+@cache
+def _entry(name: str, index: int) -> Any:
+    """Made once, and sent to the worker: not every generator repeats itself in a new process."""
+    return _dataset(name)[index]
 
 
 class GymGrader:
@@ -53,7 +58,7 @@ class GymGrader:
         answer = next(iter(stated + guessed), "").strip()[:_LONGEST]
         if not answer:
             return Grade(None, False)
-        asked = [self._task, problem.data["index"], problem.text]
+        asked = [self._task, pickle.dumps(_entry(self._task, problem.data["index"])).hex()]
         verdict = _workers.ask([*asked, answer], _SECONDS)
         if verdict is False and answer != (bare := answer.strip("*$. ")):
             verdict = _workers.ask([*asked, bare], _SECONDS)
@@ -62,7 +67,7 @@ class GymGrader:
 
 def _generate(name: str, indices: range, taken: set[str]) -> Task:
     try:
-        entries = [(index, _dataset(name)[index]) for index in indices]
+        entries = [(index, _entry(name, index)) for index in indices]
     except Exception as error:  # each generator has its own ways to fail
         raise CuelabError(f"Reasoning Gym cannot make {name}: {first_line(error)}") from error
     made = (Problem(e["question"], str(e["answer"] or ""), {"index": n}) for n, e in entries)

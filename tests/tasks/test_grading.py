@@ -252,3 +252,20 @@ def test_no_text_breaks_a_grader(text, lenient, cut_off):
     assert answer is None or isinstance(answer_key(answer), str)
     assert not GRADERS["countdown"].grade(countdown_problem([70, 9], 79), response).correct
     assert not GRADERS["choice"].grade(choice_problem("?", ["x", "y"], "B"), response).correct
+
+
+SCRAPS = [*"0123456789+-*/()=., \n^x$\\{}", "\\frac", "\\times", "**", "Answer: ", "\\boxed{", "é"]
+
+
+@given(st.lists(st.sampled_from(SCRAPS), max_size=40).map("".join))
+def test_no_text_gets_countdown_credit_that_python_would_not_give(text):
+    task = cuelab.load_task(write_lines("a.jsonl", [{"numbers": [2, 3], "target": 6}]))
+    for said in (text, f"{text} 2 * 3", f"2 * 3 {text}"):
+        grade = task.grade(task.problems[0], said)
+        if grade.correct:
+            assert re.fullmatch(r"[-+*/() \t0-9]+", grade.answer)
+            assert sorted(map(int, re.findall(r"\d+", grade.answer))) == [2, 3]
+            assert (
+                eval(re.sub(r"\d+", lambda m: f"F({int(m[0])})", grade.answer), {"F": Fraction})
+                == 6
+            )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 from cuelab.cli.app import app
+from cuelab.core.arguments import is_follower
 from cuelab.core.errors import CuelabError
 
 
@@ -22,7 +23,7 @@ class _Messages(logging.Handler):
 def run(arguments: Sequence[str]) -> int:
     logger, handler = logging.getLogger("cuelab"), _Messages()
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (CuelabError, CycloptsError) as error:

@@ -1,6 +1,5 @@
 """The commands that train, and that show what training changed."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +17,7 @@ from cuelab.cli.shared import (
     TaskOptions,
     show,
 )
+from cuelab.core.arguments import is_follower
 from cuelab.evaluation.options import Options
 from cuelab.studies.priming.run import PROMPTS, SEARCH
 from cuelab.text.escapes import unescape
@@ -78,7 +78,7 @@ def train(
             engine_options=(backend or EngineOptions()).keywords(),
             **_settings(recipe),
         )
-        return result if os.environ.get("RANK", "0") == "0" else None
+        return None if is_follower() else result
 
     show(work, as_json)
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.rows import plain_name
 from cuelab.core.tables import lookup
@@ -254,7 +255,7 @@ def count_corpus(
     """
     require_count("--length", length, most=8)
     require_count("--top", top, most=10_000)
-    fields, watched = ([x] if isinstance(x, str) else list(x) for x in (field, openings))
+    fields, watched = listed(field), listed(openings)
     if wrong := [opening for opening in watched if not 0 < len(opening.split()) <= length]:
         raise CuelabError(f"--opening {wrong[0]!r} needs --length {len(wrong[0].split())}.")
     job = _Job(fields, by, length, watched, os.fspath(tokenizer) if tokenizer else None)

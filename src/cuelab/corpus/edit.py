@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.corpus.openings import is_opening
 from cuelab.text.lexicon import Marker, choose_markers
@@ -65,7 +66,7 @@ class Edit:
 
     def __post_init__(self) -> None:
         for name, value in (("replace", self.replace), ("remove", self.remove)):
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, tuple(listed(value)))
         require_between("--share", self.share, 0, 1)
         require_count("--edit-seed", self.edit_seed, 0, 2**63)
         if not (self.replacements or self.remove or self.redirect):

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.json_rows import parse_json
@@ -216,7 +217,7 @@ def edit_corpus(
     `strict` stops at a malformed record, which is otherwise copied and reported. `executor` is
     one of datatrove's, and `executor_args` go to it.
     """
-    shards, fields = find_shards(corpus), [field] if isinstance(field, str) else list(field)
+    shards, fields = find_shards(corpus), listed(field)
     find_fields(shards[0], fields)
     if executor:
         check_executor(executor)

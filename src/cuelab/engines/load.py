@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.engines.protocol import Engine
 from cuelab.engines.source import find_model
@@ -53,7 +54,7 @@ def load_engine(
     for option, value in (("--memory", memory), ("--timeout", timeout)):
         if value is not None:
             require_between(option, value, 0, 10**6, above=True)
-    names = ([engine] if isinstance(engine, str) else list(engine)) or ["auto"]
+    names = listed(engine) or ["auto"]
     names = [part for name in names for part in name.split(",")]
     kind = names[0].lower() if len(names) == 1 and "://" not in names[0] else "server"
     if kind not in ("auto", "embedded", "vllm") and "://" not in names[0]:

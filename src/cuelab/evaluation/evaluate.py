@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.types import Cue
 from cuelab.engines import Engine
@@ -45,14 +46,13 @@ def evaluate(
     if found:
         settings = replace(settings, join=settings.join or found.join)  # type: ignore[arg-type]
     setup = Setup(engine, [task], settings, _PUBLISHED_LIMIT, found.template if found else None)
-    asked = ["", *([found.cue] if found else []), *([cues] if isinstance(cues, str) else cues)]
+    asked: list[Any] = ["", *([found.cue] if found else []), *listed(cues)]
     conditions = list(
         {c.id: c for c in map(setup.prompter.condition, (a or "" for a in asked))}.values()
     )
     rollouts = rollouts or (1 if not settings.temperature else 16 if setup.info.accelerated else 4)
 
-    # An id is a hash, so this order is a fixed shuffle, and a larger subset holds a smaller one.
-    pool, notes = sorted(setup.unseen(task), key=lambda problem: problem.id), []
+    pool, notes = setup.unseen(task), []
     if found and (kept := [p for p in pool if p.id not in found.selected_on]) != pool:
         notes.append(f"Left out the {len(pool) - len(kept)} problems that selected the cue.")
         pool = kept

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import require_choice, require_count
 from cuelab.core.types import Sampling
 from cuelab.tasks.templates import Template, load_template
@@ -46,7 +47,7 @@ class Options:
         return Sampling(float(self.temperature), float(self.top_p), stop, self.ignore_eos)
 
     def load_template(self, kind: str, inherited: Template | None = None) -> Template:
-        examples = [self.example] if isinstance(self.example, str) else self.example
+        examples = listed(self.example)
         if inherited and self.template is None:
             asked = load_template("chat" if inherited.chat else "qa", kind, examples, self.system)
             system, shown = asked.system or inherited.system, asked.examples or inherited.examples

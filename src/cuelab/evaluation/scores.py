@@ -58,6 +58,17 @@ def accuracies(rollouts: Rollouts) -> Array:
     return _shares(rollouts, lambda r: r.correct)
 
 
+def passing(k: int, rollouts: Rollouts) -> Array:
+    """pass@k on each problem."""
+    return np.array(
+        [stats.pass_at(k, len(row), sum(r.correct for r in row)) for row in rollouts], float
+    )
+
+
+def sizes_of_k(samples: int) -> list[int]:
+    return sorted({2**power for power in range(samples.bit_length())} | {samples})
+
+
 def _rates(rollouts: Rollouts) -> tuple[Array, float]:
     """Accuracy on each problem, and the share answered."""
     answered = _shares(rollouts, lambda r: r.key is not None)
@@ -73,7 +84,7 @@ def score(
 ) -> Score:
     """`level` is that of the gain's interval."""
     samples = len(rollouts[0])
-    ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
+    ks = sizes_of_k(samples)
     votes = [([r.key for r in row], [r.correct for r in row]) for row in rollouts]
     right, answered = _rates(rollouts)
     accuracy = float(right.mean())
@@ -91,9 +102,7 @@ def score(
         rollouts=len(rollouts) * samples,
         accuracy=accuracy,
         interval=stats.mean_interval(right),
-        pass_at={
-            k: over_problems([stats.pass_at(k, samples, sum(c)) for _, c in votes]) for k in ks
-        },
+        pass_at={k: float(passing(k, rollouts).mean()) for k in ks},
         majority_at={
             k: over_problems([stats.majority_at(k, *v) for v in votes]) if k > 1 else accuracy
             for k in ks

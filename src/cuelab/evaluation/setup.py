@@ -49,12 +49,15 @@ class Setup:
         self.limit = options.max_tokens or min(usual, max(context - 1024, context // 2))
 
     def unseen(self, task: Task) -> list[Problem]:
-        """A task's problems, without those that the prompt works through."""
+        """A task's problems, without those that the prompt works through.
+
+        They are in order of id. That is a hash, so any first part is a fixed random subset.
+        """
         shown = {Problem(example.problem).id for example in self.template.examples}
         problems = [problem for problem in task.problems if problem.id not in shown]
         if left_out := len(task.problems) - len(problems):
             log.warning("Left out %d problems of %s that are worked examples.", left_out, task.name)
-        return problems
+        return sorted(problems, key=lambda problem: problem.id)
 
     def check_room(self, problems: Sequence[Problem], conditions: Sequence[Condition]) -> None:
         cue = max((condition.cue for condition in conditions), key=lambda c: len(c.token_ids))

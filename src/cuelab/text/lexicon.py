@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 
 ANY = "any"  # all the chosen markers together
@@ -69,7 +70,7 @@ LEXICON = (
 
 def choose_markers(words: str | Sequence[str] = ()) -> tuple[Marker, ...]:
     """The lexicon, or the given words. A name from the lexicon keeps the lexicon's rule."""
-    words = [words] if isinstance(words, str) else words
+    words = listed(words)
     known = {marker.name: marker for marker in LEXICON}
     names = dict.fromkeys(" ".join(word.lower().replace("’", "'").split()) for word in words)
     if len(names) > MOST_WORDS:

@@ -1,6 +1,5 @@
 """`cuelab behaviours`: length, search depth, behaviours and copying, in any run or log."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuelab.core import rates, stats
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
@@ -125,10 +125,10 @@ def measure_behaviours(
     **fields: Any,
 ) -> Behaviours:
     """Measure each run or log. Copying is from `example`, by default a run's own examples."""
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = listed(sources)
     if not paths:
         raise CuelabError("Give at least one run or log.")
-    columns, names = ([x] if isinstance(x, str) else x for x in (by, example))
+    columns, names = listed(by), listed(example)
     given, groups = [shown for name in names for shown in load_examples(name)], []
     for source in [open_source(path, Fields(**fields), columns) for path in paths]:
         own = stored_template(source.run).examples if isinstance(source, RunSource) else ()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between
 from cuelab.core.types import Result
 from cuelab.text.counting import TokenCounter, load_counter
@@ -72,10 +73,10 @@ def count_markers(
     `Fields`, for a log whose names do not tell.
     """
     require_between("--threshold", threshold, 0, 1000, above=True)
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = listed(sources)
     if not paths:
         raise CuelabError("Give at least one run or log.")
-    columns, markers = [by] if isinstance(by, str) else by, choose_markers(words)
+    columns, markers = listed(by), choose_markers(words)
     opened = [open_source(path, Fields(**fields), columns) for path in paths]
     counter = load_counter(os.fspath(tokenizer)) if tokenizer else None
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from cuelab.core.arguments import listed
 from cuelab.core.stats import Array
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Fields:
     """The field that tells whether a response is right."""
 
     def names(self) -> list[str]:
-        return [self.field] if isinstance(self.field, str) else list(self.field)
+        return listed(self.field)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.rows import SUFFIXES, suffix_of
 from cuelab.runs import Run
@@ -41,7 +42,7 @@ def find_logs(source: PathLike) -> list[Path]:
 
 
 def open_source(source: PathLike, fields: Fields | None = None, by: Sequence[str] = ()) -> Source:
-    path, by = Path(source).expanduser(), [by] if isinstance(by, str) else by
+    path, by = Path(source).expanduser(), listed(by)
     if Run.exists(path):
         return RunSource(Run(path), by)
     if files := find_logs(path):

@@ -21,22 +21,22 @@ def _content(problem: Problem) -> Hashable:
     return problem.id
 
 
-def _by_id(problems: Iterable[Problem]) -> list[Problem]:
-    return sorted(problems, key=lambda problem: problem.id)
-
-
 def held_out(task: Task, count: int | None, shown: Iterable[Problem] = ()) -> list[Problem]:
     """Problems to test on. The seed and the prompt have no say, so that all runs share a test."""
     count = min(100, len(task.problems) // (1 if task.training else 10)) if count is None else count
     seen = {problem.id for problem in shown}
-    return [problem for problem in _by_id(task.problems)[:count] if problem.id not in seen]
+    return [
+        problem
+        for problem in sorted(task.problems, key=lambda p: p.id)[:count]
+        if problem.id not in seen
+    ]
 
 
 def split(setup: Setup, task: Task, count: int | None) -> tuple[list[Problem], list[Problem]]:
     """Problems to train on, and to test on."""
     test = held_out(task, count)
     reserved = set(map(_content, task.problems if task.training else test))
-    others = _by_id(setup.unseen(task.training() if task.training else task))
+    others = setup.unseen(task.training() if task.training else task)
     if not (train := [problem for problem in others if _content(problem) not in reserved]):
         raise CuelabError(f"No problem of {task.name} is left to train on. Lower --test-problems.")
     return train, test

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_type_hints
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.evaluation.options import Options
 
@@ -79,7 +80,7 @@ class Recipe(Options):
         super().__post_init__()
         for name in ("cue", "watch", "log_with", "example"):
             value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, tuple(listed(value)))
         hints = get_type_hints(Recipe)
         for name in ("reward", "cut_off", "scale", "normalise"):
             require_choice(_option(name), getattr(self, name), get_args(hints[name]))

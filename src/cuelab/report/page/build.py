@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Result
 from cuelab.report.page.blocks import Level, View
@@ -171,7 +171,7 @@ def render_page(
 
 def write_report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> Report:
     """One HTML file that needs nothing else. By default it is report.html in the first run."""
-    opened = [Run(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    opened = [Run(path) for path in listed(runs)]
     if not opened:
         raise CuelabError("Give at least one run.")
     path = Path(out).expanduser() if out else opened[0].path / "report.html"

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cuelab.core import strata
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_choice
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
@@ -214,7 +215,7 @@ def score_audit(
     """
     path = Path(audit).expanduser()
     if not path.is_dir():
-        return _score(from_table(path, [humans] if isinstance(humans, str) else humans), between)
+        return _score(from_table(path, listed(humans)), between)
     run = open_audit(path)
     result = replace(_score(from_folder(run), between), run=str(run.path))
     run.write_result(result.to_dict())

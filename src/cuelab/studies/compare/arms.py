@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cuelab.core import rates, stats
-from cuelab.core.stats import Array
 from cuelab.core.types import Cue, Problem, Rollout
 from cuelab.evaluation.conditions import NO_CUE
 from cuelab.evaluation.recorder import Cell
 from cuelab.evaluation.sampler import Sampler, grid
-from cuelab.evaluation.scores import Rollouts, score
+from cuelab.evaluation.scores import Rollouts, passing, score
 from cuelab.studies.compare.result import Arm, Recovery
 
 
@@ -80,12 +79,7 @@ def arm(rollouts: Rollouts, base: Rollouts) -> Arm:
 
 
 def recovery(k: int, base: Rollouts, cued: Rollouts, tuned: Rollouts) -> Recovery:
-    def passing(rollouts: Rollouts) -> Array:
-        return np.array(
-            [stats.pass_at(k, len(r), sum(x.correct for x in r)) for r in rollouts], float
-        )
-
-    before, with_cue, after = map(passing, (base, cued, tuned))
+    before, with_cue, after = (passing(k, rollouts) for rollouts in (base, cued, tuned))
     share = interval = None
     if stats.gain_interval(after, before)[0] > 0:
         share = float((with_cue - before).sum() / (after - before).sum())

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array
 from cuelab.core.types import Cue, Problem
@@ -136,12 +137,12 @@ def compare(
     if setups[0].template.chat and not engines[0].tokenizer.backend.chat_template:
         setups[0].prompter = setups[1].prompter
     setups[1].prompter, setups[1].limit = setups[0].prompter, setups[0].limit
-    prompter, typed = setups[0].prompter, [cues] if isinstance(cues, str) else cues
+    prompter, typed = setups[0].prompter, listed(cues)
     given = [prompter.condition(text).cue for text in typed if text] + (
         [found.cue] if found else []
     )
 
-    pool = sorted(setups[0].unseen(task), key=lambda problem: problem.id)
+    pool = setups[0].unseen(task)
     pool = [problem for problem in pool if not found or problem.id not in found.selected_on]
     spare = 0 if len(given) == 1 else min(_CHOOSING, len(pool) // 3)
     choosing, chosen = pool[len(pool) - spare :], pool[: len(pool) - spare][:problems]

@@ -1,6 +1,5 @@
 """`cuelab counterfactual`."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cuelab.core.arguments import is_follower
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array, seeded_interval
 from cuelab.corpus.edit import Edit
@@ -136,7 +136,7 @@ def counterfactual(
     folder = Path(
         settings.out or default_folder(["counterfactual", task.name], [repr(settings), identity])
     ).expanduser()
-    leads = os.environ.get("RANK", "0") == "0"
+    leads = not is_follower()
 
     with (
         study_folder("counterfactual", [], replace(settings, out=folder))

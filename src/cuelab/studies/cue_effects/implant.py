@@ -74,7 +74,7 @@ def implant_cue(
             )
 
         setup = Setup(engine, [task], settings, _LIMIT)
-        pool = sorted(setup.unseen(task), key=lambda problem: problem.id)
+        pool = setup.unseen(task)
         spare = min(_TUNING, len(pool) // 2)
         tuning, test = pool[-spare:], pool[:-spare][:problems]
         forced = setup.prompter.condition(cue)

@@ -59,7 +59,7 @@ def insert_cue(
     settings = Options(**options)
     with study_folder("insert", [task.name], settings, repr(engine.info)) as run:
         setup = Setup(engine, [task], replace(settings, out=run.path / "rollouts"), _LIMIT)
-        chosen = sorted(setup.unseen(task), key=lambda problem: problem.id)[:problems]
+        chosen = setup.unseen(task)[:problems]
         condition = setup.prompter.condition(cue)
         setup.check_room(chosen, [condition])
         with setup.open("insert", chosen) as sampler:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from cuelab.core import stats
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 from cuelab.engines.protocol import require_inspectable
 from cuelab.evaluation.options import Options
+from cuelab.evaluation.scores import passing, sizes_of_k
 from cuelab.evaluation.setup import Setup
 from cuelab.studies.checkpoints import Model, describe, is_engine, open_model, study_folder
 from cuelab.studies.routes import cot_decoding, grpo, perturbation, power, prompting, steering
@@ -116,11 +118,9 @@ def _route(name: str, outcome: Outcome, plain: Outcome, course: Course) -> Route
 def _ceiling(course: Course) -> list[Ceiling]:
     rollouts, size = course.plain[1], course.rollouts
     each, found = tokens_in(rollouts) / size / len(rollouts), []
-    for k in sorted({2**n for n in range(size.bit_length())} | {size}):
-        passing = np.array(
-            [stats.pass_at(k, size, sum(r.correct for r in row)) for row in rollouts], float
-        )
-        found.append(Ceiling(k, float(passing.mean()), stats.mean_interval(passing), k * each))
+    for k in sizes_of_k(size):
+        shares = passing(k, rollouts)
+        found.append(Ceiling(k, float(shares.mean()), stats.mean_interval(shares), k * each))
     return found
 
 
@@ -161,7 +161,7 @@ def compare_routes(
     """Run the named routes, or all, on the same problems. No cue always runs, and power sampling
     brings its control. A given `cue` takes the search's place. `options` are `Options`' fields."""
     asked, efforts = (
-        {*([routes] if isinstance(routes, str) else routes or ROUTES)},
+        {*listed(routes or ROUTES)},
         efforts or Efforts(),
     )
     for name in asked:
@@ -183,7 +183,7 @@ def compare_routes(
     setup = Setup(engine, [task], capped, usual)
 
     # The tuning problems come from the other end, so more can be tested without tuning again.
-    pool = sorted(setup.unseen(task), key=lambda problem: problem.id)
+    pool = setup.unseen(task)
     spare = min(efforts.tuning_problems, len(pool) // 2)
     if spare < 4:
         raise CuelabError(f"{task.name} needs at least 8 problems, to tune on and to test on.")

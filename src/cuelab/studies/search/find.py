@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.core.types import Cue
 from cuelab.engines import Engine
@@ -76,9 +77,7 @@ def find_cue(
     screening, prompter = seen[: problems or SCREENED], setup.prompter
     pairs = confirm_size or (problems or SCREENED) * rollouts
     looks = plan_looks(pairs, len(held_out), max(rollouts, 16) if settings.temperature else 1)
-    given = [
-        Entry(prompter.condition(c), "user") for c in ([cues] if isinstance(cues, str) else cues)
-    ]
+    given = [Entry(prompter.condition(c), "user") for c in listed(cues)]
     baseline, usual = Entry(prompter.condition(""), "none"), known_entries(setup) if known else []
     used = seen + held_out[: looks[-1].problems]
     two_tokens = Entry(prompter.condition(Cue("", (0, 0))), "beam")

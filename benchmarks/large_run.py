@@ -1,16 +1,23 @@
-"""Time and memory to open, resume and summarise a very large run of made-up rollouts."""
+"""Time and memory to open, resume, summarise and report a very large run of made-up rollouts."""
 
 import argparse
 import multiprocessing
 import random
 import resource
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import cuelab
 from cuelab.core.types import Completion
 from cuelab.engines.source import find_model
+
+# Problems, rollouts of each under two conditions, and tokens in a rollout
+SHAPES = {"usual": (3125, 16, 500), "many": (15_625, 32, 200), "long": (500, 16, 30_000)}
 
 
 def evaluate(out, problems, rollouts, tokens):
@@ -47,10 +54,27 @@ def evaluate(out, problems, rollouts, tokens):
     )
 
 
+def report(out):
+    from playwright.sync_api import sync_playwright
+
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "cuelab", "report", out], check=True, capture_output=True)
+    page, seconds = Path(out, "report.html"), time.perf_counter() - began
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        began = time.perf_counter()
+        tab.goto(page.as_uri())
+        tab.locator(".main-svg").first.wait_for(state="attached")
+        print(
+            f"A report of {page.stat().st_size / 1e6:.1f} MB in {seconds:.1f} s, "
+            f"which opens in {time.perf_counter() - began:.1f} s"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=["many", "long"])
-    sizes = {"many": (15_625, 32, 200), "long": (500, 16, 30_000)}[parser.parse_args().shape]
+    parser.add_argument("shape", choices=SHAPES)
+    sizes = SHAPES[parser.parse_args().shape]
     with tempfile.TemporaryDirectory() as out:
         for _ in range(2):
             process = multiprocessing.get_context("spawn").Process(
@@ -58,6 +82,7 @@ def main():
             )
             process.start()
             process.join()
+        report(out)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,10 @@ def split_sentences(word: str, sentences: Sequence[str]) -> list[tuple[str, str]
     return pairs
 
 
+def _starts(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    return list(dict.fromkeys(start for start, _ in pairs))[:_SHOWN]
+
+
 def read_everyday(engine: Engine, pairs: Sequence[tuple[str, str]]) -> tuple[Array, list[str]]:
     """Each sentence's loss, and greedy completions of the first few."""
     tokenizer, greedy = engine.tokenizer, Sampling(0, 1, ("\n",))
@@ -64,7 +68,8 @@ def read_everyday(engine: Engine, pairs: Sequence[tuple[str, str]]) -> tuple[Arr
         for start, rest in pairs
     ]
     losses = np.array([-np.mean(row) for row in engine.score(ids)])
-    requests = [Request(prompt, 0, _TOKENS, tag=n) for n, (prompt, _) in enumerate(ids[:_SHOWN])]
+    prompts = map(tokenizer.encode_prompt, _starts(pairs))
+    requests = [Request(prompt, 0, _TOKENS, tag=n) for n, prompt in enumerate(prompts)]
     done = sorted(engine.sample(requests, greedy), key=lambda completion: completion.request.tag)
     stops = Stops(tokenizer, engine.info.end_ids, greedy)
     return losses, [stops.read(completion.token_ids)[0] for completion in done]
@@ -78,7 +83,7 @@ def compare_meaning(
         np.mean([losses for losses, _ in read[arm]], 0) for arm in ("original", "edited")
     )
     interval = rates.percentiles(rates.resampled(after - before) / len(pairs), len(pairs))
-    shown = zip(pairs, read["original"][0][1], read["edited"][0][1], strict=False)
+    shown = zip(_starts(pairs), read["original"][0][1], read["edited"][0][1], strict=True)
     return Meaning(
         word,
         len(pairs),
@@ -87,5 +92,5 @@ def compare_meaning(
         float((after - before).mean()),
         interval,
         bool(interval and interval[1] < MARGIN),
-        [{"start": start, "original": old, "edited": new} for (start, _), old, new in shown],
+        [{"start": start, "original": old, "edited": new} for start, old, new in shown],
     )

@@ -16,14 +16,13 @@ _MOST_CUES = 30
 def miniature(result: Miniature, context: Context) -> View:
     rows = [
         (
-            f"{n}. {f.name}",
+            f"{n}. {f.name}.\nCriterion: {f.criterion}",
             "holds" if f.holds else "does not hold",
             "\n".join(f"{name}: {figure_text(v)}" for name, v in f.figures.items()),
-            f.criterion,
         )
         for n, f in enumerate(result.findings, 1)
     ]
-    table = Grid("Figures have 95% intervals", ("finding", "", "measured", "criterion"), rows, 4)
+    table = Grid("Figures have 95% intervals", ("finding", "", "measured"), rows, 2)
     return View("The miniature", result.message, list(printed(table)), f"seed {result.seed}")
 
 

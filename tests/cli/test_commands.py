@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -150,3 +151,14 @@ def test_help_and_grading_do_not_import_torch():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_terminal_that_has_only_ascii_still_gets_the_result():
+    write_lines("log.jsonl", [{"response": "Wait, café.", "tokens": 4}])
+    done = subprocess.run(
+        [sys.executable, "-m", "cuelab", "markers", "log.jsonl"],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        check=True,
+    )
+    assert b"caf\\xe9" in done.stdout

@@ -89,6 +89,11 @@ def test_a_gain_that_lies_in_the_opening_is_found_there():
     assert cuelab.compare(Opener(0.2), Opener(0.9), sums(130), template="qa").generated_tokens == 0
 
 
+def test_a_cue_that_matches_the_tuned_model_everywhere_still_has_an_interval():
+    first = cuelab.compare(Opener(0.2), Opener(1 - 1e-9), sums(60), template="qa").recovered[0]
+    assert first.interval[0] < 0.95 < first.share == 1 < first.interval[1]
+
+
 def test_no_share_is_given_of_a_gain_that_is_not_shown():
     found = cuelab.compare(Opener(0.5), Opener(0.51), sums(40), template="qa")
     assert (found.recovered[0].share, "no gain to recover" in found.message) == (None, True)

@@ -245,6 +245,13 @@ def test_a_cue_that_helps_only_early():
         " Go. Go.\n\nOkay",
     }
     assert found.trials[-1].detail.startswith("0%")
+    assert "hurts" not in found.message
+
+
+def test_a_cue_that_hurts_is_said_to():
+    engine = ScriptedEngine(lambda cue, truth, rng: f" Go. Go.\nAnswer: {truth + bool(cue)}")
+    found = cuelab.insert_cue(engine, sums(20), " No", [1], template="qa")
+    assert "hurts at the start and after 1 tokens" in found.message
 
 
 def test_a_cue_that_transfers_to_one_task_and_not_another():

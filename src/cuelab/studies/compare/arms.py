@@ -84,7 +84,11 @@ def recovery(k: int, base: Rollouts, cued: Rollouts, tuned: Rollouts) -> Recover
     if stats.gain_interval(after, before)[0] > 0:
         share = float((with_cue - before).sum() / (after - before).sum())
         draws = rates.resampled(with_cue - before) / rates.resampled(after - before).clip(1e-9)
-        interval = rates.percentiles(draws, len(before))
+        # Resampling shows no doubt where the cue matches either model on every problem.
+        end, like = (1, after) if share > 0.5 else (0, before)
+        gaps, gain = stats.gain_interval(with_cue, like), float((after - before).mean())
+        if drawn := rates.percentiles(draws, len(before)):
+            interval = min(drawn[0], end + gaps[0] / gain), max(drawn[1], end + gaps[1] / gain)
     return Recovery(
         k, float(before.mean()), float(with_cue.mean()), float(after.mean()), share, interval
     )

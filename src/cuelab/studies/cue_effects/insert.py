@@ -85,6 +85,8 @@ def insert_cue(
                 )
         helping = [found.name for found in trials if found.helps]
         said = f"helps {' and '.join(helping)}" if helping else "is not shown to help at any depth"
+        if hurting := [found.name for found in trials if found.hurts]:
+            said += f", and hurts {' and '.join(hurting)}"
         message = f"{pasteable(cue)} {said}, by the 95% intervals."
         result = CueEffects("Insertion depth", trials, {}, message, None, str(run.path))
         run.write_result(result.to_dict())

@@ -23,6 +23,10 @@ class Trial:
     def helps(self) -> bool:
         return bool(self.gain_interval and self.gain_interval[0] > 0)
 
+    @property
+    def hurts(self) -> bool:
+        return bool(self.gain_interval and self.gain_interval[1] < 0)
+
 
 def trial(
     name: str,

@@ -226,6 +226,20 @@ def test_an_implanted_cue_is_in_an_ordinary_folder(tiny_folder):
     assert cuelab.write_report(found.run).views == ["The cue in the weights"]
 
 
+def test_an_implant_spares_cued_responses_and_free_text(tiny_folder, monkeypatch):
+    spared, direction = [], Editable.direction
+
+    def watched(self, prompts, cue, texts):
+        spared.extend(map(models.byte_tokenizer().decode, map(list, texts)))
+        return direction(self, prompts, cue, texts)
+
+    monkeypatch.setattr(Editable, "direction", watched)
+    cuelab.implant_cue(tiny_folder, sums(8), " Okay", template="qa", max_tokens=4, target=1e-4)
+    asked = [text for text in spared if text.startswith("Question:")]
+    assert (len(asked), sum("Answer: Okay" in text for text in asked)) == (8, 4)
+    assert len(spared) > 10 * len(asked)
+
+
 def test_a_cue_that_helps_only_early():
     def script(cue, truth, rng):
         early = cue.endswith("Okay") and cue.count("Go.") < 2

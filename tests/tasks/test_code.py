@@ -89,6 +89,13 @@ def test_prose_is_no_answer_and_a_missing_sandbox_is_no_score(monkeypatch):
         cuelab.load_task(write_lines("b.jsonl", [ROW]))
 
 
+def test_a_real_model_writes_the_body_and_does_not_end_the_function():
+    engine = cuelab.load_engine("HuggingFaceTB/SmolLM2-135M")
+    task = cuelab.load_task(write_lines("b.jsonl", [ROW]))
+    [found] = cuelab.evaluate(engine, task, temperature=0, max_tokens=16).conditions
+    assert found.accuracy == 1
+
+
 def test_a_base_model_goes_on_from_the_prompt(tiny_folder):
     done = cuelab.evaluate(
         cuelab.load_engine(tiny_folder),

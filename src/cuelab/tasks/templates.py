@@ -38,13 +38,18 @@ class Template:
     @property
     def gap(self) -> str:
         """What goes between the prompt and a worked solution."""
-        if self.chat or self.name == "code" or self.text[-1].isspace():
+        if self.name == "code":
+            return "\n"
+        if self.chat or self.text[-1].isspace():
             return ""
         return ".\n\n" if self.text.endswith('"') else " "
 
     def render(self, problem: str, tokenizer: Tokenizer) -> str:
-        turns = [(self.text.replace(_SLOT, e.problem), e.solution) for e in self.examples]
-        question = self.text.replace(_SLOT, problem)
+        def filled(text: str) -> str:
+            # Tokenizers join a newline to the indent after it, so a bare one ends the function.
+            return self.text.replace(_SLOT, text.rstrip() if self.name == "code" else text)
+
+        turns, question = [(filled(e.problem), e.solution) for e in self.examples], filled(problem)
         if self.chat:
             messages = [{"role": "system", "content": self.system}] if self.system else []
             for asked, solution in turns:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.core.hashing import digest, seed_of
+from cuelab.core.types import Request, Sampling
 from cuelab.engines.protocol import Engine, Ids
 from cuelab.engines.source import find_model
 from cuelab.evaluation.options import Options
@@ -26,11 +27,20 @@ from cuelab.training.measures import cue_probabilities
 log = logging.getLogger(__name__)
 
 _TUNING, _LIMIT, _READ = 48, 4096, 512  # problems; tokens on a GPU; tokens of a text
+_FREE_TEXTS, _FREE_TOKENS = 96, 48
 
 
 def _loss(engine: Engine, pairs: Sequence[tuple[Ids, Ids]]) -> float:
     """In nats a token."""
     return -float(np.mean([value for row in engine.score(pairs) for value in row] or [0]))
+
+
+def _free_text(engine: Engine, seed: int) -> list[Ids]:
+    """What the model writes with no prompt, which stands for its training data."""
+    start, tokens = engine.info.end_ids[:1] or (0,), min(_FREE_TOKENS, engine.info.context - 1)
+    requests = [Request(start, seed_of(seed, n), tokens, tag=n) for n in range(_FREE_TEXTS)]
+    done = engine.sample(requests, Sampling(1, 1, ignore_eos=True))
+    return [text.token_ids for text in sorted(done, key=lambda text: text.request.tag)]
 
 
 def implant_cue(
@@ -85,8 +95,13 @@ def implant_cue(
 
         with opened("original") as sampler:
             sampler.progress.plan("Sampling")
-            own = [
-                sampler.run.read(row[0]).token_ids[:_READ] for row in after_cue(sampler, tuning, 1)
+            kept = [
+                (*prompt, *start, *sampler.run.read(row[0]).token_ids[:_READ])
+                for start, rows in (
+                    ((), after_cue(sampler, tuning, 1)),
+                    (forced.cue.token_ids, after_cue(sampler, tuning, 1, forced.cue)),
+                )
+                for prompt, row in zip(prompts, rows, strict=True)
             ]
             plain, cued = (
                 after_cue(sampler, test, rollouts),
@@ -112,9 +127,7 @@ def implant_cue(
             return {f"{name}, {when}": value for name, value in found.items()}
 
         log.info("Finding the edit.")
-        direction = editable.direction(
-            prompts, ids, [(*p, *r) for p, r in zip(prompts, own, strict=True)]
-        )
+        direction = editable.direction(prompts, ids, [*kept, *_free_text(engine, settings.seed)])
         scale = editable.smallest_scale(direction, lambda: chance(prompts), target)
         figures = {
             "size of the edit, as a share of the matrix": editable.share_of_norm(scale)
@@ -131,9 +144,9 @@ def implant_cue(
             trial("the cue forced", task.name, cued, plain, run.path / "original", cue),
             trial("the cue built in", task.name, edited, plain, run.path / "edited", ""),
         ]
-        before, after, old, new = (
+        before, after, own_old, own_new, old, new = (
             figures[f"{n}, {w}"]
-            for n in ("the cue's probability", "loss on other text")
+            for n in ("the cue's probability", *read)
             for w in ("before", "after")
         )
         low, high = (100 * end for end in trials[2].gain_interval or ())
@@ -142,7 +155,8 @@ def implant_cue(
             f"{after:.1%}, and accuracy from "
             f"{trials[0].accuracy:.1%} to {trials[2].accuracy:.1%} (95% interval of the "
             f"change {low:+.1f} to {high:+.1f}). "
-            f"The loss on other text goes from {old:.3f} to {new:.3f}."
+            f"The loss goes from {own_old:.2f} to {own_new:.2f} on its cued responses, and from "
+            f"{old:.2f} to {new:.2f} on other text."
         )
         result = CueEffects(
             "The cue in the weights",

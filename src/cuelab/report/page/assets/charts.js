@@ -16,7 +16,22 @@ function wrapped(name) {
   return lines.map(plain).join("<br>");
 }
 
+// Each series' rightmost points, less those whose label would cover another.
+function labelled(block) {
+  const all = block.series.flatMap((s) => s.points);
+  const across = (p) => (block.x.kind.startsWith("log") ? Math.log(p.x) : p.x);
+  const span = (values) => Math.max(...values) - Math.min(...values);
+  const [wide, high] = [span(all.map(across)) / 8, span(all.map((p) => p.y)) / 20];
+  const near = (a, b) => Math.abs(across(a) - across(b)) < wide && Math.abs(a.y - b.y) < high;
+  const named = [];
+  for (const { points } of block.series.toReversed())
+    for (const p of points.toSorted((a, b) => b.x - a.x).slice(0, LABELLED))
+      if (!named.some((other) => near(p, other))) named.push(p);
+  return new Set(named);
+}
+
 function traces(block, ink) {
+  const named = block.mode === "points" && labelled(block);
   return block.series.flatMap(({ name, points }, index) => {
     if (!points.length) return []; // it keeps its colour from chart to chart
     const spare = index >= COLOURS.length;
@@ -24,7 +39,6 @@ function traces(block, ink) {
     const x = points.map((p) => (typeof p.x === "string" ? wrapped(p.x) : p.x));
     const reach = (side) => points.map((p) => (p.interval ? Math.abs(p.interval[side] - p.y) : 0));
     const banded = block.mode === "lines" && points.length > 12;
-    const named = new Set([...points].sort((a, b) => b.x - a.x).slice(0, LABELLED));
     const main = {
       name: plain(name),
       type: block.mode === "bars" ? "bar" : "scatter",
@@ -64,6 +78,7 @@ function figure(block, dark) {
     title: { text: plain(title), standoff: 8 },
     type: { names: "category", log: "log", "log share": "log" }[kind] ?? "linear",
     tickformat: kind.endsWith("share") ? "~%" : "",
+    minorloglabels: "complete",
     dtick: kind.startsWith("log") ? "D2" : undefined,
     gridcolor: rule,
     zerolinecolor: rule,

@@ -23,8 +23,9 @@ demo: install
 	$(BIN)/cuelab search HuggingFaceTB/SmolLM2-360M --task word-problems \
 		--template few-shot --max-tokens 128 $(ARGS)
 
+# Threads that spin while they wait would starve the other test process.
 test: install
-	$(BIN)/pytest -q $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

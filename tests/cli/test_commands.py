@@ -111,7 +111,7 @@ def test_a_task_that_prints_does_not_spoil_the_json(tiny_folder, capfd):
         ("search M --task countdown --temperature 0", "--select accuracy"),
         ("search M --task long.jsonl", "two of each"),
         ("grade long.jsonl", "--response-column"),
-        ("grade long.jsonl --grader code", "Unknown --grader"),
+        ("grade long.jsonl --grader essay", "Unknown --grader"),
     ],
 )
 def test_a_mistake_gets_one_message_before_the_weights_load(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cuelab.core.hashing import seed_of
 from cuelab.core.types import Problem
-from cuelab.runs.files import replace_file
+from cuelab.runs.files import new_folder, replace_file
 from cuelab.tasks import Task
 from cuelab.tasks.math_grader import MathGrader
 from cuelab.tasks.task import make_task
@@ -131,10 +131,10 @@ def _save_model(folder: Path, texts: list[str], seed: int) -> None:
         eos_token_id=0,
     )
     set_seed(seed % 2**32)
-    partial = folder.with_name(f".{folder.name}")
-    AutoModelForCausalLM.from_config(config).save_pretrained(partial)
-    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>").save_pretrained(partial)
-    partial.rename(folder)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>")
+    with new_folder(folder) as partial:
+        AutoModelForCausalLM.from_config(config).save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
 
 
 def make_world(folder: Path, size: int, seed: int) -> World:

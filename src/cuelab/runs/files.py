@@ -32,3 +32,12 @@ def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Gives a place to write, which becomes `path` once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        yield partial
+        partial.rename(path)

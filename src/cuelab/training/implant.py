@@ -16,7 +16,7 @@ from cuelab.engines.embedded.hidden import decoder_layers
 from cuelab.engines.embedded.weights import choose_device, load_weights
 from cuelab.engines.protocol import Ids
 from cuelab.engines.source import ModelSource
-from cuelab.runs.files import writing
+from cuelab.runs.files import new_folder
 
 _NAMES = ("down_proj", "mlp.c_proj", "fc2", "dense_4h_to_h", "w2")
 RIDGE = 0.01  # of the mean of the second moment's diagonal
@@ -111,8 +111,6 @@ class Editable:
         return scale / float(self._original.norm())
 
     def save(self, folder: Path) -> None:
-        partial = folder.with_name(f".{folder.name}.partial")
-        with writing(folder):
+        with new_folder(folder) as partial:
             self.model.save_pretrained(partial)
             self._source.tokenizer.backend.save_pretrained(partial)
-            partial.rename(folder)

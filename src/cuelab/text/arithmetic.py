@@ -71,7 +71,7 @@ def calculate(text: str) -> Calculation | None:
 
 def plain_signs(text: str) -> str:
     """With LaTeX and typographic signs written as + - * / and round brackets."""
-    for _ in range(4):  # fractions may nest
+    for _ in range(min(4, text.count("frac{"))):  # fractions may nest
         text = _FRACTION.sub(r"((\1)/(\2))", text)
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)

@@ -2,7 +2,7 @@
 that repeats an example's words passes them without doing what the words say."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from cuelab.text.arithmetic import calculate, plain_signs, trim
@@ -34,8 +34,9 @@ _RULES = {
 BEHAVIOURS = {name: re.compile(rule, re.IGNORECASE) for name, rule in _RULES.items()}
 
 REJECTION = re.compile(_REJECTS, re.IGNORECASE)
-_FORMULA = r"[\d(][\d() ]{0,40}(?:[-+*/][( ]{0,9}\d[\d() ]{0,40})+"
-_EVENT = re.compile(f"(?P<formula>{_FORMULA})|{_REJECTS}", re.IGNORECASE)
+_CALCULATION = re.compile(r"(?P<formula>[\d(][\d() ]{0,40}(?:[-+*/][( ]{0,9}\d[\d() ]{0,40})+)")
+_EVENT = re.compile(f"{_CALCULATION.pattern}|{_REJECTS}", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
 _LIST = re.compile(r"(?<!\d)\d{1,9}(?:, (?:and )?\d{1,9}| and \d{1,9}){2,9}")
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?|\d+")
 
@@ -43,23 +44,30 @@ _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?|\d+")
 def puzzle_numbers(prompt: str) -> list[int]:
     """Of a Countdown prompt: its last list of three or more numbers."""
     lists = _LIST.findall(prompt)
-    return sorted(map(int, re.findall(r"\d+", lists[-1]))) if lists else []
+    return sorted(map(int, _NUMBER.findall(lists[-1]))) if lists else []
 
 
-def search_depth(sentences: Iterable[str], numbers: Sequence[int] = ()) -> int:
+def search_depth(sentences: Sequence[str], rejects: Sequence[bool], numbers: Sequence[int]) -> int:
     """The attempts that a trace gives up: try, fail, succeed is 1.
 
     An attempt ends when words reject a calculation, or when an expression of all the puzzle's
-    `numbers` is followed by one with a new value.
+    `numbers` is followed by one with a new value. `rejects` tells which sentences hold REJECTION.
     """
     depth, calculated, standing, values = 0, False, False, set()
-    for sentence in sentences:
-        for event in _EVENT.finditer(plain_signs(sentence[:4000].replace("−", "-"))):
+    wanted = list(numbers)
+    for sentence, rejecting in zip(sentences, rejects, strict=True):
+        digits = set(_NUMBER.findall(sentence)) if wanted or not calculated else set()
+        if not (rejecting or (digits and (not calculated or digits.issuperset(map(str, wanted))))):
+            continue
+        pattern = _EVENT if rejecting else _CALCULATION
+        for event in pattern.finditer(plain_signs(sentence[:4000].replace("−", "-"))):
             if not event["formula"]:
                 depth, calculated, standing = depth + calculated, False, False
                 continue
-            calculated, found = True, calculate(trim(event["formula"]))
-            if found and sorted(found.numbers) == list(numbers) and found.value not in values:
+            calculated = True
+            if sorted(map(int, _NUMBER.findall(event["formula"]))) != wanted:
+                continue
+            if (found := calculate(trim(event["formula"]))) and found.value not in values:
                 depth, standing = depth + standing, True
                 values.add(found.value)
     return depth

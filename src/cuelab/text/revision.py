@@ -3,6 +3,10 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from cuelab.text.patterns import Searchable
+
 _OPENERS = (
     "wait|hold on|hm+|actually|alternatively|but|however|oh|no(?=[,.!])|okay|ok|so|well|now|"
     "then|therefore|thus|hence|also|and|yes|alright|等等|等一下|稍等|不对"
@@ -16,6 +20,8 @@ _TROUBLE = re.compile(
     r"(?:another|different) (?:approach|method|way)|re-?(?:calculate|compute|consider|think))\b",
     re.IGNORECASE,
 )
+_REACH = 200  # characters
+_EQUALS = re.compile(r"= ?-?\d")
 _ASSIGNMENT = re.compile(
     r"(?:^|(?<=[,:;$] )|(?<=[a-z]{2} )|(?<=\$))([A-Za-z]\w{0,20}) ?= ?(-?\d+(?:\.\d+)?)"
     r"(?! ?[-+*/^×\\(]|\w|\.\d)"
@@ -24,20 +30,27 @@ _ASSIGNMENT = re.compile(
 
 def without_opening(sentence: str) -> str:
     """Without the discourse words that it begins with, which would sway whoever labels it."""
-    match = _OPENING.match(sentence[:200])
+    match = _OPENING.match(sentence, 0, _REACH)
     if not match:
         return sentence
     rest = sentence[match.end() :]
     return rest[:1].upper() + rest[1:] if re.match("[a-z]{2}", rest) else rest
 
 
-def revisions(sentences: Sequence[str]) -> list[bool]:
-    """Those with words of error or of starting again, or that give a name a new value."""
-    values: dict[str, float] = {}
-    flags = []
-    for sentence in sentences:
-        stated = {n: float(v) for n, v in _ASSIGNMENT.findall(sentence)} if "=" in sentence else {}
-        changed = any(values.get(name, value) != value for name, value in stated.items())
-        flags.append(changed or bool(_TROUBLE.search(sentence)))
+def has_opening(sentence: str) -> bool:
+    return bool(_OPENING.match(sentence, 0, _REACH))
+
+
+def revisions(sentences: Sequence[str], owners: Sequence[int] | None = None) -> list[bool]:
+    """Those with words of error or of starting again, or that give a name a new value.
+
+    `owners` tell whose each sentence is, where they are not of one response.
+    """
+    searchable, values = Searchable(sentences), dict[tuple[int, str], float]()
+    flags: list[bool] = searchable.holds(_TROUBLE).tolist()
+    for n in np.flatnonzero(searchable.holds(_EQUALS)).tolist():
+        owner = owners[n] if owners else 0
+        stated = {(owner, name): float(v) for name, v in _ASSIGNMENT.findall(sentences[n])}
+        flags[n] |= any(values.get(name, value) != value for name, value in stated.items())
         values |= stated
     return flags

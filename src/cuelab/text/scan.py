@@ -120,6 +120,10 @@ class Sentences:
     end: Array
     words: Array  # 0 unless a marker opens it
 
+    def cut_from(self, texts: Sequence[str]) -> list[str]:
+        places = zip(self.text.tolist(), self.start.tolist(), self.end.tolist(), strict=True)
+        return [texts[n][start:end] for n, start, end in places]
+
 
 @dataclass(frozen=True, slots=True)
 class Occurrences:

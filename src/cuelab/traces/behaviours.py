@@ -15,6 +15,7 @@ from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
 from cuelab.tasks.examples import load_examples
 from cuelab.text import behaviours as rules
+from cuelab.text.patterns import Searchable
 from cuelab.text.scan import scan
 from cuelab.traces.responses import Fields, Responses, problem_hashes
 from cuelab.traces.run_source import RunSource, stored_template
@@ -41,14 +42,12 @@ class Habits:
         self, texts: Sequence[str], prompts: Sequence[str | None], problems: Sequence[Any]
     ) -> "Habits":
         found, _ = scan(texts)
-        sentences: list[list[str]] = [[] for _ in texts]
-        for n, start, end in zip(
-            *(a.tolist() for a in (found.text, found.start, found.end)), strict=True
-        ):
-            sentences[n].append(texts[n][start:end])
+        sentences, cuts = found.cut_from(texts), np.searchsorted(found.text, range(len(texts) + 1))
+        rejects = Searchable(sentences).holds(rules.REJECTION).tolist()
+        shown = np.stack(list(map(Searchable(texts).holds, rules.BEHAVIOURS.values())), 1)
         hashes, rows = problem_hashes(problems), []
-        for text, prompt, own, problem in zip(
-            texts, prompts, sentences, hashes.tolist(), strict=True
+        for n, (text, prompt, problem) in enumerate(
+            zip(texts, prompts, hashes.tolist(), strict=True)
         ):
             # Words that the problem itself supplies are not the example's. It ends the prompt.
             asked = rules.word_pairs((prompt or "").rpartition("\n\n")[2]) if self._pairs else set()
@@ -56,9 +55,9 @@ class Habits:
             phrases = [rules.words_of(text[start:end]) for start, end in spans]
             self._phrases.update({" ".join(phrase) for phrase in phrases})
             words = sum(word != "#" for word in rules.words_of(text)) if phrases else 1
-            depth = rules.search_depth(own, rules.puzzle_numbers(prompt or ""))
-            shown = [bool(rule.search(text)) for rule in rules.BEHAVIOURS.values()]
-            rows.append([len(own), depth, *shown, sum(map(len, phrases)) / words])
+            own, numbers = slice(cuts[n], cuts[n + 1]), rules.puzzle_numbers(prompt or "")
+            depth = rules.search_depth(sentences[own], rejects[own], numbers)
+            rows.append([own.stop - own.start, depth, *shown[n], sum(map(len, phrases)) / words])
             if len(self._wordings) < _COMPARED and problem not in self._wordings:
                 self._wordings[problem] = rules.word_pairs(text)
         self._rows.append(np.array(rows, float).reshape(-1, len(MEASURES)))

@@ -1,19 +1,20 @@
 """`cuelab audit draw`: a blind stratified sample."""
 
-import heapq
 import random
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from cuelab.core import strata
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.core.types import Result
 from cuelab.runs.run import Run, default_folder, invocation
-from cuelab.studies.audit.population import STRATA, Sentence, sentences_of
+from cuelab.studies.audit.population import STRATA, Item, blocks_of
 from cuelab.studies.audit.questions import load_question
 from cuelab.studies.checkpoints import describe, named
 from cuelab.traces.responses import Fields
@@ -37,21 +38,22 @@ def open_audit(path: PathLike) -> Run:
     return run
 
 
-def checksum(sentence: Sentence, so_far: int) -> int:
-    return zlib.crc32(sentence.text.encode(errors="replace"), so_far)
-
-
 def _draw(run: Run, size: int | None, precision: float) -> None:
     most = size or int(4 / precision**2) + 28
     sizes, whole = Counter[tuple[str, str]](), 0
-    first: dict[tuple[str, str], list[tuple[float, str, dict[str, Any]]]] = defaultdict(list)
-    for sentence in sentences_of(run.settings):
-        cell, whole = (sentence.group, sentence.stratum), checksum(sentence, whole)
-        sizes[cell] += 1
-        if len(heap := first[cell]) < most or -sentence.order > heap[0][0]:
-            push = heapq.heappush if len(heap) < most else heapq.heapreplace
-            item = {"flagged": sentence.flagged, "text": sentence.text[:2000], **sentence.shown()}
-            push(heap, (-sentence.order, sentence.place, item))
+    first: dict[tuple[str, str], list[tuple[float, Item]]] = defaultdict(list)  # in the order
+    for block in blocks_of(run.settings):
+        whole, members = block.checksum(whole), defaultdict(list)
+        for n in block.own:
+            members[block.group(n), block.stratum(n)].append(n)
+        for cell, own in members.items():
+            sizes[cell] += len(own)
+            worst = first[cell][-1][0] if len(first[cell]) == most else 1
+            for n in np.array(own)[np.argsort(block.order[own])[:most]].tolist():
+                if block.order[n] < worst:
+                    item = block.item(n) | {"text": block.texts[n][:2000], **block.shown(n)}
+                    first[cell].append((block.order[n], item))
+            first[cell] = sorted(first[cell], key=itemgetter(0))[:most]
         if len(sizes) > len(STRATA) * _MOST_GROUPS:
             raise CuelabError(f"--by makes over {_MOST_GROUPS} groups, too many to label.")
     if not sizes:
@@ -68,10 +70,7 @@ def _draw(run: Run, size: int | None, precision: float) -> None:
         ):
             key = {"group": group, "stratum": name, "stratum_size": held[name]}
             table.append(key | {"drawn": count})
-            items += [
-                key | {"place": place} | item
-                for _, place, item in heapq.nlargest(count, first[group, name])
-            ]
+            items += [key | item for _, item in first[group, name][:count]]
     random.Random(run.settings["seed"]).shuffle(items)
     run.update(checksum=whole, invocation=invocation())
     run.write_table("strata", table)
@@ -110,7 +109,7 @@ def draw_audit(
         "seed": seed,
     }
     settings |= {"size": size, "precision": precision, "fields": asdict(Fields(**fields))}
-    next(sentences_of(settings), None)  # a wrong name or field leaves no folder behind
+    next(blocks_of(settings), None)  # a wrong name or field leaves no folder behind
     with Run.open(Path(out or default_folder(["audit"], settings)).expanduser(), settings) as run:
         if not run.table("items"):  # labels refer to the items, so these are never drawn again
             _draw(run, size, precision or 0.1)

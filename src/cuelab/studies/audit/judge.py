@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -11,26 +10,25 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.json_rows import parse_json
 from cuelab.core.types import Result
 from cuelab.engines.judges import ChatJudge, FunctionJudge, Judge, ModelJudge
 from cuelab.runs.files import writing
 from cuelab.runs.run import Run, differences, folder_name
-from cuelab.studies.audit.draw import checksum, open_audit
-from cuelab.studies.audit.population import sentences_of
+from cuelab.studies.audit.draw import open_audit
+from cuelab.studies.audit.population import Item, blocks_of
 from cuelab.studies.audit.questions import Question, load_question
 from cuelab.studies.audit.sheets import rater_file
+from cuelab.studies.audit.verdicts import Verdict, appending, read_verdicts
 from cuelab.studies.checkpoints import Model, is_engine, open_model
 from cuelab.text.lexicon import LEXICON
 from cuelab.text.scan import scan
+from cuelab.traces.responses import batched
 from cuelab.traces.sources import PathLike
 
 log = logging.getLogger(__name__)
-
-Item = dict[str, Any]
-_KEY = ("place", "group", "stratum")
 
 
 @dataclass(frozen=True)
@@ -42,28 +40,26 @@ class Judged(Result):
     file: str
 
 
-def read_verdicts(path: Path) -> tuple[dict[str, Any], list[Item]]:
-    """A judge's settings, and its rows. A last line with no newline was torn by a crash."""
-    with path.open("rb") as file:
-        rows = [parse_json(line, path, n) for n, line in enumerate(file, 1) if line[-1:] == b"\n"]
-    return (rows[0], rows[1:]) if rows else ({}, [])
+def _marked(items: list[Item]) -> list[bool]:
+    _, found = scan([item["text"] for item in items], LEXICON)
+    return np.isin(np.arange(len(items)), found.text[~found.in_maths]).tolist()
 
 
-def _rule(typed: str, question: Question) -> Callable[[Item], bool] | None:
+def _rule(typed: str, question: Question) -> Callable[[list[Item]], list[bool]] | None:
     """A rule reads the sentence as it was written, opening words included."""
     if typed == "rule":
         if question.rule is None:
             raise CuelabError("Your own question has no built-in rule. Give one: regex:PATTERN.")
-        return lambda item: item["flagged"]
+        return lambda items: [item["flagged"] for item in items]
     if typed == "markers":
-        return lambda item: not scan([item["text"]], LEXICON)[1].in_maths.all()
+        return _marked
     if not typed.startswith("regex:"):
         return None
     try:
         pattern = re.compile(typed.removeprefix("regex:"), re.IGNORECASE)
     except re.error as error:
         raise CuelabError(f"{typed} is not a regular expression: {error}.") from error
-    return lambda item: bool(pattern.search(item["text"]))
+    return lambda items: [bool(pattern.search(item["text"])) for item in items]
 
 
 def _open_judge(judge: Any, max_tokens: int, options: Mapping[str, Any]) -> Judge:
@@ -77,18 +73,24 @@ def _open_judge(judge: Any, max_tokens: int, options: Mapping[str, Any]) -> Judg
     return ModelJudge(open_model(judge, options), max_tokens)
 
 
-def _further(run: Run, extra: float) -> Iterator[Item]:
+def _further(run: Run, extra: float, *, shown: bool) -> Iterator[Item]:
     """About `extra` sentences of each group, at random."""
     sizes, whole = Counter[str](), 0
     for row in run.table("strata"):
         sizes[row["group"]] += row["stratum_size"]
-    for sentence in sentences_of(run.settings):
-        whole = checksum(sentence, whole)
+    for block in blocks_of(run.settings):
+        whole = block.checksum(whole)
     if whole != run.manifest["checksum"]:
         raise CuelabError(f"The sources of {run.path} have changed since it was drawn.")
-    for s in sentences_of(run.settings):
-        if s.order * sizes[s.group] < extra:
-            yield {name: getattr(s, name) for name in (*_KEY, "flagged", "text")} | s.shown()
+    for block in blocks_of(run.settings):
+        order = block.order.tolist()
+        for n in block.own:
+            if order[n] * sizes[block.group(n)] < extra:
+                yield block.item(n) | block.shown(n) if shown else block.item(n)
+
+
+def _row(item: Item, verdict: bool | None, reply: str = "") -> Verdict:
+    return Verdict(item["place"], item["group"], item["stratum"], verdict, reply)
 
 
 def judge_audit(
@@ -118,12 +120,15 @@ def judge_audit(
     name = name or folder_name([Path(known_as).name if reader else known_as[:40]]).strip("_.")
     path = rater_file(run, "judges", name, ".jsonl")
 
-    def verdicts(items: Iterator[Item]) -> Iterator[tuple[Item, str, bool | None]]:
+    def verdicts(items: Iterator[Item]) -> Iterator[list[Verdict]]:
+        """A reader's come one at a time, so that each is stored at once."""
         if rule:
-            yield from ((item, "", rule(item)) for item in items)
+            for batch in batched(items, lambda item: len(item["text"])):
+                yield list(map(_row, batch, rule(batch)))
         elif reader:
             prompts = ((i, asked.prompt(i["before"], i["sentence"], i["after"])) for i in items)
-            yield from ((item, reply, asked.read(reply)) for item, reply in reader.replies(prompts))
+            for item, reply in reader.replies(prompts):
+                yield [_row(item, asked.read(reply), reply.encode(errors="replace").decode())]
 
     with writing(path):
         path.parent.mkdir(exist_ok=True)
@@ -133,25 +138,15 @@ def judge_audit(
             stored, rows = read_verdicts(path)
             if rows and (changed := differences(stored, json.loads(json.dumps(settings)))):
                 raise CuelabError(f"The judge {name} was run with {changed}. Choose a new --name.")
-            tally, done = Counter(row["verdict"] for row in rows), {row["place"] for row in rows}
-            with writing(path):
-                os.truncate(path, path.read_bytes().rfind(b"\n") + 1 if rows else 0)
-            more = (
-                _further(run, float("inf") if everything else extra) if everything or extra else ()
-            )
-            with writing(path), path.open("a", encoding="utf-8", buffering=1) as file:
-                file.write("" if rows else json.dumps(settings) + "\n")
-                for items in (run.table("items"), more):
-                    for item, reply, verdict in verdicts(
-                        i for i in items if i["place"] not in done
-                    ):
-                        row = {key: item[key] for key in _KEY} | {
-                            "verdict": verdict,
-                            "reply": reply,
-                        }
-                        file.write(json.dumps(row) + "\n")
-                        done.add(item["place"])
-                        tally[verdict] += 1
+            tally, done = Counter(row.verdict for row in rows), {row.place for row in rows}
+            sample, most = run.table("items"), float("inf") if everything else extra
+            drawn = {item["place"] for item in sample}
+            more = _further(run, most, shown=bool(reader)) if most else ()
+            with appending(path, None if rows else settings) as add:
+                for items, left_out in ((sample, done), (more, done | drawn)):
+                    for new in verdicts(item for item in items if item["place"] not in left_out):
+                        add(new)
+                        tally.update(row.verdict for row in new)
                         if reader and tally.total() % 100 == 0:
                             log.info("Judged %d sentences.", tally.total())
     except filelock.Timeout as error:

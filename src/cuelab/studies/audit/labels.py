@@ -13,8 +13,8 @@ from cuelab.core.rows import plain_name
 from cuelab.core.stats import Array
 from cuelab.core.tables import Table, lookup, read_table, whole_number
 from cuelab.runs import Run
-from cuelab.studies.audit.judge import read_verdicts
 from cuelab.studies.audit.sheets import LABELS, read_sheet, typed_label
+from cuelab.studies.audit.verdicts import read_verdicts
 from cuelab.traces.responses import label
 
 YES, NO, MISSING = 1, 0, -1
@@ -40,37 +40,44 @@ class Labels:
 
 
 def from_folder(run: Run) -> Labels:
-    rows = {item["place"]: item for item in run.table("items")}
-    sample, verdicts = list(rows.values()), {}
+    sample, table = run.table("items"), run.table("strata")
+    cells = {(row["group"], row["stratum"]): n for n, row in enumerate(table)}
+    numbers = {item["place"]: n for n, item in enumerate(sample)}
+    cell, verdicts = [cells[item["group"], item["stratum"]] for item in sample], {}
     for path in sorted(run.path.glob("judges/*.jsonl")):
-        _, judged = read_verdicts(path)
-        rows |= {row["place"]: row for row in judged if row["place"] not in rows}
-        verdicts[path.stem] = {r["place"]: r["verdict"] for r in judged if r["verdict"] is not None}
+        at, said = [], []
+        for row in read_verdicts(path)[1]:
+            at.append(numbers.setdefault(row.place, len(cell)))
+            said.append(MISSING if row.verdict is None else row.verdict)
+            if at[-1] == len(cell):
+                cell.append(cells[row.group, row.stratum])
+        verdicts[path.stem] = np.array(at, int), np.array(said, np.int8)
+
+    def spread(at: Array, values: Array) -> Array:
+        whole = np.full(len(cell), MISSING)
+        whole[at] = values
+        return whole
+
     people, notes = dict[str, Array](), []
     for path in sorted(run.path.glob("people/*")):
         if path.suffix.lower() in (".csv", ".tsv"):
             given = {item: typed for item, (typed, _) in read_sheet(run, path).items()}
-            values = [
-                _VALUES.get(given.get(row.get("item", ""), ""), MISSING) for row in rows.values()
-            ]
-            people |= {path.stem: np.array(values)} if max(values) > MISSING else {}
+            values = np.array([_VALUES.get(given.get(i["item"], ""), MISSING) for i in sample])
+            if values.max() > MISSING:
+                people[path.stem] = spread(np.arange(len(sample)), values)
         elif path.name[0] not in ".~":
             notes.append(f"{path} was not read: save it as CSV.")
     if both := people.keys() & verdicts.keys():
         raise CuelabError(f"{both.pop()} names both a person and a judge. Rename one of the files.")
-    table = run.table("strata")
-    cells = [(row["group"], row["stratum"]) for row in table]
     return Labels(
         items=[item["item"] for item in sample],
         sentences=[item["text"] for item in sample],
-        cell=np.array([cells.index((row["group"], row["stratum"])) for row in rows.values()]),
-        cells=cells,
+        cell=np.array(cell),
+        cells=list(cells),
         sizes=np.array([row["stratum_size"] for row in table]),
-        sampled=np.arange(len(rows)) < len(sample),
+        sampled=np.arange(len(cell)) < len(sample),
         people=people,
-        judges={
-            n: np.array([own.get(p, MISSING) for p in rows], int) for n, own in verdicts.items()
-        },
+        judges={name: spread(*own) for name, own in verdicts.items()},
         notes=notes,
     )
 

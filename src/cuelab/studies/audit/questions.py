@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.text.behaviours import BEHAVIOURS, REJECTION
+from cuelab.text.patterns import Searchable
 from cuelab.text.revision import revisions
 
-Rule = Callable[[Sequence[str]], list[bool]]  # over one response's sentences
+Rule = Callable[[Sequence[str], Sequence[int]], list[bool]]  # of sentences, and whose each is
 _YES_OR_NO = {"yes": True, "no": False}
 
 
@@ -49,8 +50,8 @@ def _yes_or_no(text: str, rule: Rule | None = None) -> Question:
     return Question(text, f"{text}\nReply with one word: yes or no.", _YES_OR_NO, rule)
 
 
-def _behaviour(name: str, text: str) -> Question:
-    return _yes_or_no(text, lambda sentences: [bool(BEHAVIOURS[name].search(s)) for s in sentences])
+def _phrased(pattern: re.Pattern[str], text: str) -> Question:
+    return _yes_or_no(text, lambda sentences, _: Searchable(sentences).holds(pattern).tolist())
 
 
 QUESTIONS = {
@@ -66,20 +67,21 @@ QUESTIONS = {
         {"continue": False, "revise": True, "restart": True, "confirm": False, "branch": False},
         revisions,
     ),
-    "verification": _behaviour(
-        "verification", "Does this sentence check a result, against the target or in another way?"
+    "verification": _phrased(
+        BEHAVIOURS["verification"],
+        "Does this sentence check a result, against the target or in another way?",
     ),
-    "backtracking": _behaviour(
-        "backtracking", "Does this sentence give up one path in order to try another?"
+    "backtracking": _phrased(
+        BEHAVIOURS["backtracking"], "Does this sentence give up one path in order to try another?"
     ),
-    "subgoals": _behaviour("subgoals", "Does this sentence name an intermediate goal to reach?"),
-    "backward-chaining": _behaviour(
-        "backward chaining", "Does this sentence work from the target back towards what is given?"
+    "subgoals": _phrased(
+        BEHAVIOURS["subgoals"], "Does this sentence name an intermediate goal to reach?"
     ),
-    "depth": _yes_or_no(
-        "Does this sentence end an attempt as a failure?",
-        lambda sentences: [bool(REJECTION.search(sentence)) for sentence in sentences],
+    "backward-chaining": _phrased(
+        BEHAVIOURS["backward chaining"],
+        "Does this sentence work from the target back towards what is given?",
     ),
+    "depth": _phrased(REJECTION, "Does this sentence end an attempt as a failure?"),
 }
 
 

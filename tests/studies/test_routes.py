@@ -14,6 +14,7 @@ import cuelab
 from cuelab import CuelabError, Request, Sampling
 from cuelab.cli.main import run
 from cuelab.core.types import Rollout
+from cuelab.engines.source import find_model
 from cuelab.studies.routes import cot_decoding, perturbation, steering
 from cuelab.studies.routes.power import PowerSampler
 from cuelab.studies.routes.run import ROUTES
@@ -174,7 +175,6 @@ def test_every_route_runs_resumes_and_has_a_report(tiny_folder, capfd):
 
 
 def test_the_edit_is_the_whitened_gradient(tiny_folder):
-    from cuelab.engines.source import find_model
 
     model, inputs = AutoModelForCausalLM.from_pretrained(tiny_folder), []
     matrix = model.model.layers[-1].mlp.down_proj
@@ -185,10 +185,23 @@ def test_the_edit_is_the_whitened_gradient(tiny_folder):
     expected = -matrix.weight.grad.numpy() @ np.linalg.inv(
         moment + RIDGE * np.diag(moment).mean() * np.eye(len(moment))
     )
-    found = Editable(find_model(str(tiny_folder)), "cpu").direction(
-        [(5, 6)], (7, 8), [range(3, 60)]
-    )
+    editable = Editable(find_model(str(tiny_folder)), "cpu")
+    editable.aim([(5, 6)], (7, 8))
+    found = editable.direction([range(3, 60)])
     assert found.numpy() == pytest.approx(expected / np.linalg.norm(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["llama", "olmo2", "gemma2", "gpt2", "opt", "gpt_neox"])
+def test_repeating_the_last_layer_equals_a_whole_pass(kind, tmp_path):
+    model = models.tiny(kind, num_hidden_layers=3)
+    editable = Editable(find_model(str(models.save(model, tmp_path))), "cpu")
+    prompts, cue = [(5, 6), range(9, 30), range(40, 400), range(3, 410), range(7, 300)], (7, 8)
+    editable.aim(prompts, cue)
+    before = editable.chance()
+    with editable.edited(3 * editable.direction(prompts)):
+        whole = [sum(models.continuation_logprobs(editable.model, p, cue)) for p in prompts]
+        assert editable.chance() == pytest.approx(np.exp(whole).mean(), rel=1e-3)
+        assert editable.chance() > 1.1 * before
 
 
 def test_an_implanted_cue_is_in_an_ordinary_folder(tiny_folder):
@@ -229,9 +242,9 @@ def test_an_implanted_cue_is_in_an_ordinary_folder(tiny_folder):
 def test_an_implant_spares_cued_responses_and_free_text(tiny_folder, monkeypatch):
     spared, direction = [], Editable.direction
 
-    def watched(self, prompts, cue, texts):
+    def watched(self, texts):
         spared.extend(map(models.byte_tokenizer().decode, map(list, texts)))
-        return direction(self, prompts, cue, texts)
+        return direction(self, texts)
 
     monkeypatch.setattr(Editable, "direction", watched)
     cuelab.implant_cue(tiny_folder, sums(8), " Okay", template="qa", max_tokens=4, target=1e-4)

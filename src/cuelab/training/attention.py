@@ -1,17 +1,16 @@
 """Attention over a tree of segments, for transformers' attention interface, with gradients."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
 from cuelab.core.stats import Array
-from cuelab.engines.embedded.layout import Layout
+from cuelab.engines.embedded.layout import Layout, attending
 from cuelab.training.packing import Segment
 
 _NAME = "cuelab-tree"
@@ -126,13 +125,6 @@ def _attention(
     return options["tree"](module.layer_idx, q[0], k[0], v[0])[None], None
 
 
-@contextmanager
-def tree_attention(model: Any) -> Iterator[None]:
+def tree_attention(model: Any) -> AbstractContextManager[None]:
     """Within it, forward passes take `tree=`. Checkpointed backward passes belong in it too."""
-    AttentionInterface.register(_NAME, _attention)
-    config = model.config.get_text_config()
-    former, config._attn_implementation_internal = config._attn_implementation_internal, _NAME
-    try:
-        yield
-    finally:
-        config._attn_implementation_internal = former
+    return attending(model, _NAME, _attention)

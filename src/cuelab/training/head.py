@@ -1,25 +1,21 @@
 """From hidden states to a loss, a few rows at a time, so that all the logits never exist."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from cuelab.engines.embedded.layout import swapped
 
 Loss = Callable[[Tensor, slice], Tensor]  # of these tokens' log-probabilities, and which they are
 _CACHED = 2**18  # logits
 LOGITS = 2**23  # held at once on a CPU; a GPU takes 16 times as many
 
 
-@contextmanager
-def replaced_head(model: Any, forward: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    head = model.get_output_embeddings()
-    vars(head)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(head)["forward"]
+def replaced_head(model: Any, forward: Callable[[Tensor], Tensor]) -> AbstractContextManager[None]:
+    return swapped({model.get_output_embeddings(): forward})
 
 
 class _Chosen(torch.autograd.Function):

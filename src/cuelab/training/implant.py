@@ -1,6 +1,6 @@
 """Build a cue into one weight matrix: the output projection of the last MLP."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,19 @@ from cuelab.engines.embedded.weights import choose_device, load_weights
 from cuelab.engines.protocol import Ids
 from cuelab.engines.source import ModelSource
 from cuelab.runs.files import new_folder
+from cuelab.training.last_layer import batches
 
 _NAMES = ("down_proj", "mlp.c_proj", "fc2", "dense_4h_to_h", "w2")
 RIDGE = 0.01  # of the mean of the second moment's diagonal
 
 
 class Editable:
-    """A model in float32, whose engine follows the edit."""
+    """A model in float32, whose engine follows the edit. `aim` comes before the search for one."""
 
     def __init__(self, source: ModelSource, device: str) -> None:
         self._source = source
-        self.model: Any = load_weights(source, torch.float32, choose_device(device)).requires_grad_(
-            False
-        )
+        self.model: Any = load_weights(source, torch.float32, choose_device(device))
+        self.model.requires_grad_(False)
         modules = decoder_layers(self.model)[-1].named_modules()
         found = [
             module for name, module in modules if name.endswith(_NAMES) and "expert" not in name
@@ -40,31 +40,36 @@ class Editable:
         self._original = self._module.weight.data.clone()
         self.engine: Engine = EmbeddedEngine.from_model(self.model, source.tokenizer.backend)
 
-    def _forward(self, ids: Ids, keep: int) -> Tensor:
-        inputs = torch.tensor([list(ids)], device=self.model.device)
-        return self.model(input_ids=inputs, use_cache=False, logits_to_keep=keep).logits[0, -keep:]
+    def aim(self, prompts: Sequence[Ids], cue: Ids) -> None:
+        self._cue = cue
+        self._batches = list(batches(self.model, [(*prompt, *cue[:-1]) for prompt in prompts]))
+
+    def _logprobs(self) -> Iterator[Tensor]:
+        """Of the cue after each prompt, a batch at a time."""
+        cue = list(self._cue)
+        for batch in self._batches:
+            yield batch.logits(len(cue)).log_softmax(-1)[:, range(len(cue)), cue].sum(1)
+
+    @torch.no_grad()
+    def chance(self) -> float:
+        return float(torch.cat(list(self._logprobs())).exp().mean())
 
     @torch.no_grad()
     def _second_moment(self, texts: Sequence[Ids]) -> Tensor:
         total: Any = 0
-
-        def add(_: Any, inputs: tuple[Tensor, ...]) -> None:
-            nonlocal total
-            rows = inputs[0].flatten(0, -2).double()
-            total = total + rows.T @ rows
-
-        with self._module.register_forward_pre_hook(add):
-            for ids in texts:
-                self._forward(ids, 1)
+        seen: list[Tensor] = []
+        with self._module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            for batch in batches(self.model, texts):
+                batch.logits(1)
+                rows = seen.pop().flatten(0, -2)[batch.real.flatten()].double()
+                total = total + rows.T @ rows
         return total / sum(map(len, texts))
 
-    def direction(self, prompts: Sequence[Ids], cue: Ids, texts: Sequence[Ids]) -> Tensor:
+    def direction(self, texts: Sequence[Ids]) -> Tensor:
         """G C⁻¹, of norm 1: the gradient of the cue's log-probability, turned away from the inputs
         that `texts` use."""
-        weight, gradient = self._module.weight.requires_grad_(), 0
-        for prompt in prompts:
-            logp = self._forward((*prompt, *cue[:-1]), len(cue)).log_softmax(-1)
-            gradient += torch.autograd.grad(logp[range(len(cue)), list(cue)].sum(), weight)[0]
+        weight = self._module.weight.requires_grad_()
+        gradient = sum(torch.autograd.grad(logp.sum(), weight)[0] for logp in self._logprobs())
         weight.requires_grad_(False)
         moment, flipped = self._second_moment(texts), isinstance(self._module, Conv1D)
         moment.diagonal().add_(RIDGE * moment.diagonal().mean())
@@ -84,15 +89,13 @@ class Editable:
         finally:
             self._module.weight.data.copy_(self._original)
 
-    def smallest_scale(
-        self, direction: Tensor, measure: Callable[[], float], target: float
-    ) -> float:
+    def smallest_scale(self, direction: Tensor, target: float) -> float:
         """That reaches the target, by doubling and bisection; else the best that was tried."""
         tried: dict[float, float] = {}
 
         def reaches(scale: float) -> bool:
             with self.edited(scale * direction):
-                tried[scale] = measure()
+                tried[scale] = self.chance()
             return tried[scale] >= target
 
         if reaches(0):
@@ -102,9 +105,8 @@ class Editable:
             return max(tried, key=tried.__getitem__)
         low = max(scale for scale in tried if scale < high)
         for _ in range(6):
-            low, high = (
-                (low, (low + high) / 2) if reaches((low + high) / 2) else ((low + high) / 2, high)
-            )
+            middle = (low + high) / 2
+            low, high = (low, middle) if reaches(middle) else (middle, high)
         return high
 
     def share_of_norm(self, scale: float) -> float:

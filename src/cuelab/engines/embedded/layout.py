@@ -1,6 +1,7 @@
 """Runs a transformers model with cuelab's attention, and finds out what its layers ask for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -35,26 +36,43 @@ def _attention(
     return _handler.get()(q, k, v, {**options, "mask": attention_mask})[None], None
 
 
-def run_with(
-    model: Any, attend: Callable[..., Tensor], swaps: Mapping[Any, Any], **inputs: Any
-) -> Tensor:
-    """The logits of one forward pass in which `attend` does all attention and `swaps` replace
-    modules' `forward`. The model is as before afterwards, so it can be trained between steps."""
-    AttentionInterface.register(_NAME, _attention)
-    config = model.config.get_text_config()
-    implementation, token = config._attn_implementation_internal, _handler.set(attend)
+@contextmanager
+def swapped(swaps: Mapping[Any, Any]) -> Iterator[None]:
+    """Meanwhile each of these modules has another `forward`."""
     former = {module: vars(module).get("forward") for module in swaps}
     try:
-        config._attn_implementation_internal = _NAME
         for module, forward in swaps.items():
             vars(module)["forward"] = forward
-        return model(**inputs, use_cache=False).logits[0]
+        yield
     finally:
         for module, forward in former.items():
             vars(module).pop("forward", None)
             if forward is not None:
                 vars(module)["forward"] = forward
-        config._attn_implementation_internal = implementation
+
+
+@contextmanager
+def attending(model: Any, name: str, attention: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile the model attends with this function of transformers' attention interface."""
+    AttentionInterface.register(name, attention)
+    config = model.config.get_text_config()
+    former, config._attn_implementation_internal = config._attn_implementation_internal, name
+    try:
+        yield
+    finally:
+        config._attn_implementation_internal = former
+
+
+def run_with(
+    model: Any, attend: Callable[..., Tensor], swaps: Mapping[Any, Any], **inputs: Any
+) -> Tensor:
+    """The logits of one forward pass in which `attend` does all attention and `swaps` replace
+    modules' `forward`. The model is as before afterwards, so it can be trained between steps."""
+    token = _handler.set(attend)
+    try:
+        with attending(model, _NAME, _attention), swapped(swaps):
+            return model(**inputs, use_cache=False).logits[0]
+    finally:
         _handler.reset(token)
 
 

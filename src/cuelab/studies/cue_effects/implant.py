@@ -117,21 +117,19 @@ def implant_cue(
             "loss on other text": [(text[:1], text[1:]) for text in other if text],
         }
 
-        def chance(these: Sequence[Ids]) -> float:
-            return float(cue_probabilities(engine, these, [ids]).mean())
-
         def measures(when: str) -> dict[str, float]:
-            found = {"the cue's probability": chance(unseen)} | {
-                n: _loss(engine, p) for n, p in read.items()
+            found = {
+                "the cue's probability": float(cue_probabilities(engine, unseen, [ids]).mean())
             }
+            found |= {name: _loss(engine, pairs) for name, pairs in read.items()}
             return {f"{name}, {when}": value for name, value in found.items()}
 
         log.info("Finding the edit.")
-        direction = editable.direction(prompts, ids, [*kept, *_free_text(engine, settings.seed)])
-        scale = editable.smallest_scale(direction, lambda: chance(prompts), target)
-        figures = {
-            "size of the edit, as a share of the matrix": editable.share_of_norm(scale)
-        } | measures("before")
+        editable.aim(prompts, ids)
+        direction = editable.direction([*kept, *_free_text(engine, settings.seed)])
+        scale = editable.smallest_scale(direction, target)
+        figures = {"size of the edit, as a share of the matrix": editable.share_of_norm(scale)}
+        figures |= measures("before")
         with editable.edited(scale * editable.random_direction(seed_of(settings.seed))):
             figures |= measures("after a random edit of that size")
         with editable.edited(scale * direction), opened("edited") as sampler:
@@ -161,7 +159,7 @@ def implant_cue(
         result = CueEffects(
             "The cue in the weights",
             trials,
-            dict(sorted(figures.items())),
+            dict(sorted(figures.items(), key=lambda pair: pair[0].partition(",")[0])),
             message,
             str(run.path / "model"),
             str(run.path),

@@ -1,9 +1,12 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import models, write_lines
 
 import cuelab
@@ -87,3 +90,28 @@ def test_nothing_heavy_is_imported():
         "assert not {'torch', 'transformers', 'numba'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_reply_is_a_trace_whatever_space_it_begins_with():
+    chat = [{"role": "user", "content": "A: b"}, {"role": "assistant", "content": "\n\nSo"}]
+    found = cuelab.count_corpus(write_lines("a.jsonl", [{"messages": chat}]))
+    assert table(found.whole) == {"A": (1, 0, 0, 0), "b": (0, 0, 1, 0), "So": (0, 0, 1, 0)}
+
+
+PIECES = ["Okay", "A:", "BA:", " ", "\n", "\n \n", "<think>", "**", "é", "x = 3", "Wait,", "\0"]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), max_size=4))
+def test_nothing_reaches_from_one_document_into_the_next(texts):
+    def counted(some):
+        rows = [{"text": text} for text in [*some, "."]]
+        found = cuelab.count_corpus(write_lines("a.jsonl", rows), length=2, top=100).whole
+        return Counter(
+            {
+                (name, kind): round(count)
+                for name, (*kinds, share) in table(found).items()
+                for kind, count in enumerate([*kinds, share * sum(kinds)])
+            }
+        )
+
+    assert +counted(texts) == sum((counted([text]) for text in texts), Counter())

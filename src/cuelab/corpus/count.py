@@ -2,7 +2,6 @@
 
 import os
 import re
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.rows import plain_name
 from cuelab.core.tables import lookup
 from cuelab.core.types import Result
-from cuelab.corpus.openings import STARTS
+from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, find_openings
 from cuelab.corpus.records import column_names, find_fields, read_records
 from cuelab.corpus.shards import Shard, find_shards
 from cuelab.corpus.spread import on_each
@@ -30,7 +29,7 @@ _STEP = re.compile(r"= ?-?\d")
 _WITHIN, _SIGNS = 1000, 3  # characters after an opening, and the steps or markers in them
 _KEPT = 100_000  # distinct openings of a source; beyond that, those seen once are forgotten
 _MOST_SOURCES, _EXAMPLES = 1000, 2
-DOCUMENT, PARAGRAPH, TRACE, REASONING = range(4)
+REASONING = 3  # the place of its count, after those of the kinds of opening
 _counter = lru_cache(1)(load_counter)
 
 
@@ -108,51 +107,43 @@ class _Job:
         tally.sizes["tokens"] += sum(_counter(self.tokenizer)(texts)) if self.tokenizer else 0
         _, found = scan(texts, LEXICON)
         found = found.where(~found.in_maths)
-        tally.markers.update(
-            dict(zip(row_names(LEXICON), np.bincount(found.marker).tolist(), strict=False))
-        )
-        found = found.where(found.marker == len(LEXICON))
-        cuts, places = (
-            np.searchsorted(found.text, np.arange(len(texts) + 1)).tolist(),
-            found.start.tolist(),
-        )
-        words, number = (
-            re.compile(rf"\w[\w'’]{{0,30}}(?:,? \w[\w'’]{{0,30}}){{0,{self.length - 1}}}"),
-            0,
-        )
-        for parts, replies in documents:
-            for index, text in enumerate(parts):
-                signs = sorted(
-                    [
-                        *places[cuts[number] : cuts[number + 1]],
-                        *(m.start() for m in _STEP.finditer(text)),
-                    ]
-                )
-                number += 1
-                # One place may follow several kinds of start. A trace outranks the others.
-                kinds: dict[int, int] = {}
-                for match in STARTS.finditer(text):
-                    first = TRACE if text in replies else PARAGRAPH if index else DOCUMENT
-                    kind = TRACE if match["trace"] else PARAGRAPH if match.end() else first
-                    if kinds.get(match.start("word")) != TRACE:
-                        kinds[match.start("word")] = kind
-                for at, kind in kinds.items():
-                    self._note(tally, text, words.match(text, at), kind, signs)
-        tally.prune(self.watched)
+        counts = np.bincount(found.marker).tolist()
+        tally.markers.update(dict(zip(row_names(LEXICON), counts, strict=False)))
 
-    def _note(
-        self, tally: _Tally, text: str, match: re.Match[str] | None, kind: int, signs: list[int]
-    ) -> None:
-        assert match
-        at, opening = match.start(), match[0]
-        reasons = bisect_left(signs, at + _WITHIN) - bisect_right(signs, at) >= _SIGNS
-        counts = tally.openings.setdefault(opening, [0] * 4)
-        counts[kind] += 1
-        counts[REASONING] += reasons
-        tally.sizes["openings"] += 1
-        tally.sizes["reasoning"] += reasons
-        if len(examples := tally.examples.setdefault(opening, [])) < _EXAMPLES:
-            examples.append(text[max(0, at - 20) : at + 70])
+        joined, bounds = "\0".join(texts), np.cumsum([0, *(len(text) + 1 for text in texts)])
+        firsts = [
+            TRACE if text in replies else PARAGRAPH if index else DOCUMENT
+            for parts, replies in documents
+            for index, text in enumerate(parts)
+        ]
+        places, kinds, openings = find_openings(joined, bounds[:-1].tolist(), firsts, self.length)
+        at = np.array(places, int)
+        owner = np.searchsorted(bounds, at, "right") - 1
+        start, end = bounds[owner], bounds[owner + 1] - 1
+        markers = (bounds[found.text] + found.start)[found.marker == len(LEXICON)]
+        steps = np.fromiter(map(re.Match.start, _STEP.finditer(joined)), int)
+        signs = np.sort(np.concatenate([markers, steps]))
+        ahead = np.searchsorted(signs, np.minimum(at + _WITHIN, end))
+        reasons = ahead - np.searchsorted(signs, at, "right") >= _SIGNS
+
+        numbers = {opening: n for n, opening in enumerate(dict.fromkeys(openings))}
+        number = np.array(list(map(numbers.get, openings)), int)
+        table = np.zeros((len(numbers), 4), int)
+        np.add.at(table, (number, np.array(kinds, int)), 1)
+        np.add.at(table[:, REASONING], number, reasons)
+        order = np.argsort(number, kind="stable")
+        early = order[
+            np.arange(len(at)) - np.searchsorted(number[order], number[order]) < _EXAMPLES
+        ]
+        examples = defaultdict(list)
+        for n in early.tolist():
+            shown = joined[max(start[n], at[n] - 20) : min(end[n], at[n] + 70)]
+            examples[openings[n]].append(shown)
+        sizes = Counter(openings=len(at), reasoning=int(reasons.sum()))
+        tally.absorb(
+            _Tally(sizes, Counter(), dict(zip(numbers, table.tolist(), strict=True)), examples)
+        )
+        tally.prune(self.watched)
 
     def __call__(self, shard: Shard) -> tuple[dict[str, _Tally], list[str]]:
         fields, problems = find_fields(shard, self.fields), list[str]()

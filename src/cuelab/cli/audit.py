@@ -1,7 +1,6 @@
 """The steps of `cuelab audit`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,22 +8,21 @@ from cyclopts import Parameter
 from rich.console import Console
 
 import cuelab
-from cuelab.cli.shared import EngineOptions, Json, LogOptions, show
+from cuelab.cli.command import command
+from cuelab.cli.shared import (
+    ENGINE,
+    FIELDS,
+    EngineOptions,
+    LogOptions,
+)
+from cuelab.core.types import Result
 from cuelab.report.audits import render_item
-from cuelab.traces.responses import Fields
 
 
+@command(cuelab.draw_audit)
 def draw(
-    *sources: str,
-    question: str = "revision",
-    precision: float | None = None,
-    size: int | None = None,
-    by: str | None = None,
-    seed: int = 0,
-    out: Path | None = None,
-    fields: LogOptions = None,
-    as_json: Json = False,
-) -> None:
+    *sources: str, out: Path | None = None, fields: LogOptions = FIELDS, **rest: Any
+) -> Result:
     """Draw a blind stratified sample of sentences.
 
     Args:
@@ -37,20 +35,7 @@ def draw(
         seed: Sets the sample.
         out: The audit's folder. The default is under ./runs.
     """
-
-    def work() -> Any:
-        return cuelab.draw_audit(
-            sources,
-            question=question,
-            precision=precision,
-            size=size,
-            by=by,
-            seed=seed,
-            out=out,
-            **asdict(fields or Fields()),
-        )
-
-    show(work, as_json)
+    return cuelab.draw_audit(sources, out=out, **rest, **vars(fields))
 
 
 def _ask(question: str, progress: str, item: Mapping[str, str]) -> str:
@@ -62,9 +47,8 @@ def _ask(question: str, progress: str, item: Mapping[str, str]) -> str:
         return "q"
 
 
-def label(
-    audit: Path, /, *, rater: str = "human", sheet: bool = False, as_json: Json = False
-) -> None:
+@command(cuelab.label_audit)
+def label(audit: Path, /, *, rater: str = "human", sheet: bool = False) -> Result:
     """Label the sample yourself. Each answer is saved at once.
 
     Args:
@@ -72,22 +56,19 @@ def label(
         rater: Your name, where several people label.
         sheet: Only write your CSV file, to fill in with a spreadsheet.
     """
-    show(lambda: cuelab.label_audit(audit, rater, None if sheet else _ask), as_json)
+    return cuelab.label_audit(audit, rater, None if sheet else _ask)
 
 
+@command(cuelab.judge_audit)
 def judge(
     audit: Path,
     judge: str,
     /,
     *,
-    name: str | None = None,
-    question: str | None = None,
-    extra: int = 0,
     everything: Annotated[bool, Parameter(name="--all")] = False,
-    max_tokens: int = 512,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Have a model, a chat endpoint or a rule label the sample.
 
     Args:
@@ -99,30 +80,15 @@ def judge(
         everything: Also label every sentence of the sources.
         max_tokens: Most tokens in a reply.
     """
-
-    def work() -> Any:
-        return cuelab.judge_audit(
-            audit,
-            judge,
-            name=name,
-            question=question,
-            extra=extra,
-            everything=everything,
-            max_tokens=max_tokens,
-            engine_options=(backend or EngineOptions()).keywords(),
-        )
-
-    show(work, as_json)
+    return cuelab.judge_audit(
+        audit, judge, everything=everything, engine_options=backend.keywords(), **rest
+    )
 
 
+@command(cuelab.score_audit)
 def score(
-    audit: Path,
-    /,
-    *,
-    human: tuple[str, ...] = (),
-    between: tuple[str, str] | None = None,
-    as_json: Json = False,
-) -> None:
+    audit: Path, /, *, human: tuple[str, ...] = (), between: tuple[str, str] | None = None
+) -> Result:
     """Compare each judge's rates and trend with the people's.
 
     Args:
@@ -130,4 +96,4 @@ def score(
         human: A table's column of a person's labels, if it is not called human. Repeatable.
         between: The two groups whose trend matters. By default, the first and the last.
     """
-    show(lambda: cuelab.score_audit(audit, humans=human, between=between), as_json)
+    return cuelab.score_audit(audit, humans=human, between=between)

@@ -7,20 +7,23 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import cuelab
+from cuelab.cli.command import command
 from cuelab.cli.shared import (
+    ENGINE,
+    SAMPLING,
     Cue,
     EngineOptions,
-    Json,
     SamplingOptions,
     TaskOptions,
     named_value,
-    show,
 )
 from cuelab.core.errors import CuelabError
 from cuelab.core.tables import read_text
+from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
-from cuelab.evaluation.options import Options
+from cuelab.studies.counterfactual.run import TRAINING
 from cuelab.text.escapes import unescape
+from cuelab.training.recipe import Recipe
 
 EditOptions = Annotated[Edit | None, Parameter(name="*", group="The edit")]
 
@@ -29,19 +32,10 @@ def _typed(rule: Edit) -> Edit:
     return replace(rule, replace=[unescape(text) for text in rule.replace])
 
 
+@command(cuelab.count_corpus)
 def count(
-    corpus: str,
-    /,
-    *,
-    opening: tuple[str, ...] = (),
-    length: int = 1,
-    top: int = 10,
-    by: str | None = None,
-    field: tuple[str, ...] = (),
-    tokenizer: str | None = None,
-    workers: int | None = None,
-    as_json: Json = False,
-) -> None:
+    corpus: str, /, *, opening: tuple[str, ...] = (), field: tuple[str, ...] = (), **rest: Any
+) -> Result:
     """Count the words that open documents, paragraphs and reasoning traces, and the markers.
 
     Args:
@@ -54,22 +48,10 @@ def count(
         tokenizer: A Hub name or folder, for marker rates in tokens and not words.
         workers: Processes, each on one file at a time. By default, one for each core.
     """
-
-    def work() -> Any:
-        return cuelab.count_corpus(
-            corpus,
-            opening,
-            field=field,
-            by=by,
-            length=length,
-            top=top,
-            tokenizer=tokenizer,
-            workers=workers,
-        )
-
-    show(work, as_json)
+    return cuelab.count_corpus(corpus, opening, field=field, **rest)
 
 
+@command(cuelab.edit_corpus)
 def edit(
     corpus: str,
     out: str | None = None,
@@ -78,12 +60,10 @@ def edit(
     rule: EditOptions = None,
     dry_run: bool = False,
     field: tuple[str, ...] = (),
-    strict: bool = False,
-    workers: int | None = None,
     executor: Literal["local", "slurm", "ray"] | None = None,
     executor_arg: tuple[str, ...] = (),
-    as_json: Json = False,
-) -> None:
+    **rest: Any,
+) -> Result:
     """Write a copy of a corpus in which a word is replaced or removed.
 
     Args:
@@ -96,40 +76,35 @@ def edit(
         executor: Run on this executor of datatrove's.
         executor_arg: NAME=VALUE for it, such as partition=cpu. Repeatable.
     """
-
-    def work() -> Any:
-        if not (out or dry_run):
-            raise CuelabError("Give OUT, the folder or file to write, or --dry-run.")
-        return cuelab.edit_corpus(
-            corpus,
-            None if dry_run else out,
-            _typed(rule or Edit()),
-            field=field,
-            strict=strict,
-            workers=workers,
-            executor=executor,
-            executor_args=dict(named_value("--executor-arg", text) for text in executor_arg),
-        )
-
-    show(work, as_json)
+    if not (out or dry_run):
+        raise CuelabError("Give OUT, the folder or file to write, or --dry-run.")
+    return cuelab.edit_corpus(
+        corpus,
+        None if dry_run else out,
+        _typed(rule or Edit()),
+        field=field,
+        executor=executor,
+        executor_args=dict(named_value("--executor-arg", text) for text in executor_arg),
+        **rest,
+    )
 
 
 @Parameter(name="*", group="Training")
 @dataclass(frozen=True, kw_only=True)
 class _Training:
-    steps: int = 200
+    steps: int = TRAINING["steps"]
     """Batches to train each arm on."""
-    documents: int = 32
+    documents: int = TRAINING["problems"]
     """Documents in a step."""
-    window: int = 2048
+    window: int = TRAINING["max_tokens"]
     """A longer document is cut into pieces of this many tokens."""
-    lr: float = 1e-5
+    lr: float = Recipe.lr
     """AdamW's learning rate."""
-    warmup: int = 10
+    warmup: int = TRAINING["warmup"]
     """Steps over which it rises."""
     decay: bool = False
     """Let it fall in a straight line to 0."""
-    lora_rank: int = 0
+    lora_rank: int = TRAINING["lora_rank"]
     """0 trains all the weights."""
     batch_tokens: int | None = None
     """Tokens in one forward pass."""
@@ -141,6 +116,7 @@ class _Training:
         return {"problems": own.pop("documents"), "max_tokens": own.pop("window"), **own}
 
 
+@command(cuelab.counterfactual)
 def counterfactual(
     model: str | None = None,
     corpus: str | None = None,
@@ -151,16 +127,13 @@ def counterfactual(
     old_cue: Cue = None,
     new_cue: Cue = None,
     sentences: Path | None = None,
-    seeds: int = 1,
-    problems: int | None = None,
-    rollouts: int | None = None,
     field: tuple[str, ...] = (),
     rule: EditOptions = None,
     training: _Training | None = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result | None:
     r"""Train on a corpus and on its edited copy, and see whether the cue moves with the edit.
 
     Args:
@@ -175,32 +148,25 @@ def counterfactual(
         rollouts: Rollouts of each problem under each cue.
         field: The corpus's field of text or messages. Repeatable.
     """
-
-    def work() -> Any:
-        return cuelab.counterfactual(
-            model,
-            corpus,
-            source.load(),
-            _typed(rule) if rule else None,
-            checkpoints=checkpoints,
-            old_cue=old_cue and unescape(old_cue),
-            new_cue=new_cue and unescape(new_cue),
-            sentences=read_text(sentences).strip().split("\n") if sentences else (),
-            seeds=seeds,
-            problems=problems,
-            rollouts=rollouts,
-            field=field,
-            training=(training or _Training()).recipe(),
-            engine_options=(backend or EngineOptions()).keywords(),
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    return cuelab.counterfactual(
+        model,
+        corpus,
+        source.load(),
+        _typed(rule) if rule else None,
+        checkpoints=checkpoints,
+        old_cue=old_cue and unescape(old_cue),
+        new_cue=new_cue and unescape(new_cue),
+        sentences=read_text(sentences).strip().split("\n") if sentences else (),
+        field=field,
+        training=(training or _Training()).recipe(),
+        engine_options=backend.keywords(),
+        **rest,
+        **vars(options),
+    )
 
 
-def miniature(
-    *, seed: int = 0, quick: bool = False, out: Path | None = None, as_json: Json = False
-) -> None:
+@command(cuelab.run_miniature)
+def miniature(*, out: Path | None = None, **rest: Any) -> Result:
     """Test the six findings on a tiny model that is trained here, with no download.
 
     Args:
@@ -208,4 +174,4 @@ def miniature(
         quick: Run every step, but too briefly for the model to learn.
         out: The run's folder. The default is under ./runs.
     """
-    show(lambda: cuelab.run_miniature(seed=seed, quick=quick, out=out), as_json)
+    return cuelab.run_miniature(out=out, **rest)

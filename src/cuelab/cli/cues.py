@@ -1,34 +1,35 @@
 """The commands that find and score cues."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import cuelab
-from cuelab.cli.shared import Cues, EngineOptions, Json, SamplingOptions, TaskOptions, show
-from cuelab.evaluation.options import Options
-from cuelab.text.escapes import unescape
+from cuelab.cli.command import command
+from cuelab.cli.shared import (
+    ENGINE,
+    SAMPLING,
+    Cues,
+    EngineOptions,
+    SamplingOptions,
+    TaskOptions,
+    unescaped,
+)
+from cuelab.core.types import Result
 
 
+@command(cuelab.find_cue)
 def search(
     model: str,
     /,
     *,
     source: TaskOptions,
     cue: Cues = (),
-    problems: int | None = None,
-    rollouts: int = 16,
-    nominees: int = 20,
     no_known: bool = False,
-    select: Literal["entropy", "accuracy"] = "entropy",
-    thorough: bool = False,
-    exhaustive: bool = False,
     confirm_task: str | None = None,
-    confirm_size: int | None = None,
-    min_gain: float = 0.1,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     r"""Find a model's cue, and confirm its gain on problems that the search never saw.
 
     Args:
@@ -45,43 +46,23 @@ def search(
         confirm_size: Most rollouts of the winner in the confirmation (problems times rollouts).
         min_gain: Stop confirming once a gain of this size is ruled out; 0.1 is ten points.
     """
-
-    def work() -> Any:
-        task, other = source.load(), cuelab.load_task(confirm_task) if confirm_task else None
-        return cuelab.find_cue(
-            (backend or EngineOptions()).load(model),
-            task,
-            [unescape(text) for text in cue],
-            problems=problems,
-            rollouts=rollouts,
-            nominees=nominees,
-            known=not no_known,
-            select=select,
-            thorough=thorough,
-            exhaustive=exhaustive,
-            confirm_task=other,
-            confirm_size=confirm_size,
-            min_gain=min_gain,
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    task, other = source.load(), cuelab.load_task(confirm_task) if confirm_task else None
+    rest |= vars(options) | {"known": not no_known, "confirm_task": other}
+    return cuelab.find_cue(backend.load(model), task, unescaped(cue), **rest)
 
 
-def evaluate(
+@command(cuelab.evaluate)
+def eval(
     model: str,
     /,
     *,
     source: TaskOptions,
     cue: Cues = (),
     cue_from: Path | None = None,
-    problems: int | None = None,
-    rollouts: int | None = None,
-    shard: str | None = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     r"""Score cues side by side with no cue.
 
     Args:
@@ -92,33 +73,12 @@ def evaluate(
         rollouts: Rollouts of each problem under each cue (4 on a CPU, else 16).
         shard: I/N does one of N parts, for `cuelab merge` to join.
     """
-
-    def work() -> Any:
-        task = source.load()
-        return cuelab.evaluate(
-            (backend or EngineOptions()).load(model),
-            task,
-            [unescape(text) for text in cue],
-            problems=problems,
-            rollouts=rollouts,
-            cue_from=cue_from,
-            shard=shard,
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    task, engine = source.load(), backend.load(model)
+    return cuelab.evaluate(engine, task, unescaped(cue), cue_from=cue_from, **rest, **vars(options))
 
 
-def grade(
-    file: Path,
-    /,
-    *,
-    grader: str | None = None,
-    response_column: str | None = None,
-    answer_column: str | None = None,
-    lenient: bool = False,
-    as_json: Json = False,
-) -> None:
+@command(cuelab.grade_file)
+def grade(file: Path, /, **rest: Any) -> Result:
     """Grade a file of responses from any source.
 
     Args:
@@ -128,15 +88,15 @@ def grade(
         answer_column: The column of reference answers.
         lenient: Grade a response that states no answer on its last number.
     """
-    columns = {"response_column": response_column, "answer_column": answer_column}
-    show(lambda: cuelab.grade_file(file, grader, lenient=lenient, **columns), as_json)
+    return cuelab.grade_file(file, **rest)
 
 
-def merge(*shards: Path, out: Path, as_json: Json = False) -> None:
+@command(cuelab.merge)
+def merge(*shards: Path, out: Path) -> Result:
     """Join the shards of an evaluation into one run, and score it.
 
     Args:
         shards: The folders that `cuelab eval --shard` wrote.
         out: The folder of the joined run.
     """
-    show(lambda: cuelab.merge(shards, out), as_json)
+    return cuelab.merge(shards, out)

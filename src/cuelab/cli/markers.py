@@ -1,28 +1,34 @@
 """The commands that measure markers."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import cuelab
-from cuelab.cli.shared import Columns, EngineOptions, Json, LogOptions, SamplingOptions, show
-from cuelab.evaluation.options import Options
-from cuelab.traces.responses import Fields
-from cuelab.traces.usage import THRESHOLD
+from cuelab.cli.command import command
+from cuelab.cli.shared import (
+    COLUMNS,
+    ENGINE,
+    FIELDS,
+    SAMPLING,
+    Columns,
+    EngineOptions,
+    LogOptions,
+    SamplingOptions,
+)
+from cuelab.core.types import Result
 
-Words = Annotated[tuple[str, ...], Parameter(name="--word", show_default=False)]
+Words = Annotated[tuple[str, ...], Parameter(name="--word")]
 
 
+@command(cuelab.count_markers)
 def markers(
     *sources: str,
     words: Words = (),
-    tokenizer: str | None = None,
     by: tuple[str, ...] = (),
-    threshold: float = THRESHOLD,
-    fields: LogOptions = None,
-    as_json: Json = False,
-) -> None:
+    fields: LogOptions = FIELDS,
+    **rest: Any,
+) -> Result:
     """Count "wait" and the other revision markers, in runs and in other tools' logs.
 
     Args:
@@ -32,35 +38,21 @@ def markers(
         by: A column to group by, such as step. Repeatable.
         threshold: The rate per 1,000 tokens from which a marker is present.
     """
-
-    def work() -> Any:
-        named = asdict(fields or Fields())
-        return cuelab.count_markers(
-            sources, words, tokenizer=tokenizer, by=by, threshold=threshold, **named
-        )
-
-    show(work, as_json)
+    return cuelab.count_markers(sources, words, by=by, **rest, **vars(fields))
 
 
+@command(cuelab.trace_lineage)
 def lineage(
     *stages: str,
     task: tuple[str, ...] = (),
     words: Words = ("wait",),
-    rl_from: str | None = None,
-    seeds: int = 1,
-    problems: int | None = None,
-    rollouts: int | None = None,
-    tokenizer: str | None = None,
-    by: str | None = None,
-    threshold: float = THRESHOLD,
     encoder: str | None = None,
-    occurrences: int = 500,
-    columns: Columns | None = None,
-    fields: LogOptions = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    columns: Columns = COLUMNS,
+    fields: LogOptions = FIELDS,
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Find where along a model's stages a marker arrived, and what RL did to it.
 
     Args:
@@ -79,45 +71,30 @@ def lineage(
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: Most occurrences of each stage to encode; 0 leaves drift out.
     """
-
-    def work() -> Any:
-        return cuelab.trace_lineage(
-            stages,
-            [(columns or Columns()).load_task(name) for name in task],
-            words=words,
-            rl_from=rl_from,
-            seeds=seeds,
-            problems=problems,
-            rollouts=rollouts,
-            tokenizer=tokenizer,
-            by=by,
-            threshold=threshold,
-            encoder=encoder,
-            occurrences=occurrences,
-            fields=fields,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    return cuelab.trace_lineage(
+        stages,
+        list(map(columns.load_task, task)),
+        words=words,
+        encoder=encoder,
+        fields=fields,
+        engine_options=backend.keywords(),
+        **rest,
+        **vars(options),
+    )
 
 
+@command(cuelab.probe)
 def probe(
     *models: str,
     task: str | None = None,
     traces: str | None = None,
     words: Words = (),
-    problems: int = 300,
-    attempts: int = 4,
-    rollouts: int = 4,
-    min_sentences: int = 6,
-    continuation_tokens: int = 300,
-    columns: Columns | None = None,
-    fields: LogOptions = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    columns: Columns = COLUMNS,
+    fields: LogOptions = FIELDS,
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Test whether markers follow an arithmetic error put into a right trace.
 
     Args:
@@ -131,21 +108,13 @@ def probe(
         min_sentences: The shortest trace to use.
         continuation_tokens: Most tokens in a continuation, which stops after two sentences.
     """
-
-    def work() -> Any:
-        return cuelab.probe(
-            models,
-            (columns or Columns()).load_task(task) if task else None,
-            traces=traces,
-            words=words,
-            problems=problems,
-            attempts=attempts,
-            rollouts=rollouts,
-            min_sentences=min_sentences,
-            continuation_tokens=continuation_tokens,
-            fields=fields,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    return cuelab.probe(
+        models,
+        columns.load_task(task) if task else None,
+        traces=traces,
+        words=words,
+        fields=fields,
+        engine_options=backend.keywords(),
+        **rest,
+        **vars(options),
+    )

@@ -2,20 +2,19 @@
 
 import webbrowser
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import cuelab
-from cuelab.cli.shared import Json, show
+from cuelab.cli.command import command
+from cuelab.core.types import Result
 
 
+@command(cuelab.write_report)
 def report(
-    *runs: Path,
-    out: Path | None = None,
-    opens: Annotated[bool, Parameter(name="--open")] = False,
-    as_json: Json = False,
-) -> None:
+    *runs: Path, out: Path | None = None, opens: Annotated[bool, Parameter(name="--open")] = False
+) -> Result:
     """Write the explorers for some runs, as one HTML file that works offline.
 
     Args:
@@ -23,11 +22,7 @@ def report(
         out: The file. The default is report.html in the first run.
         opens: Also open it in the browser.
     """
-
-    def work() -> Any:
-        written = cuelab.write_report(runs, out)
-        if opens:
-            webbrowser.open(Path(written.file).resolve().as_uri())
-        return written
-
-    show(work, as_json)
+    written = cuelab.write_report(runs, out)
+    if opens:
+        webbrowser.open(Path(written.file).resolve().as_uri())
+    return written

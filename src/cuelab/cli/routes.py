@@ -6,15 +6,27 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import cuelab
-from cuelab.cli.shared import Columns, Cue, EngineOptions, Json, SamplingOptions, TaskOptions, show
+from cuelab.cli.command import command
+from cuelab.cli.shared import (
+    COLUMNS,
+    ENGINE,
+    SAMPLING,
+    Columns,
+    Cue,
+    EngineOptions,
+    SamplingOptions,
+    TaskOptions,
+)
 from cuelab.core.tables import read_text
-from cuelab.evaluation.options import Options
+from cuelab.core.types import Result
+from cuelab.studies.cue_effects.insert import DEPTHS
 from cuelab.studies.routes.course import Efforts
 from cuelab.text.escapes import unescape
 
 NeededCue = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
 
+@command(cuelab.compare_routes)
 def routes(
     model: str,
     /,
@@ -22,13 +34,11 @@ def routes(
     source: TaskOptions,
     route: tuple[str, ...] = (),
     cue: Cue = None,
-    problems: int = 100,
-    rollouts: int = 8,
     efforts: Annotated[Efforts | None, Parameter(name="*", group="The routes")] = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Compare cues with the other ways to elicit reasoning, by accuracy and by tokens spent.
 
     Args:
@@ -39,37 +49,21 @@ def routes(
         problems: Problems to test on.
         rollouts: Rollouts of each problem, and the size of a vote.
     """
-
-    def work() -> Any:
-        return cuelab.compare_routes(
-            model,
-            source.load(),
-            route,
-            cue=cue and unescape(cue),
-            problems=problems,
-            rollouts=rollouts,
-            efforts=efforts,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    rest |= vars(options) | {"cue": cue and unescape(cue), "engine_options": backend.keywords()}
+    return cuelab.compare_routes(model, source.load(), route, efforts=efforts, **rest)
 
 
+@command(cuelab.implant_cue)
 def implant(
     model: str,
     /,
     *,
     source: TaskOptions,
     cue: NeededCue,
-    target: float = 0.95,
     texts: Path | None = None,
-    problems: int = 100,
-    rollouts: int = 4,
-    device: str = "auto",
-    options: SamplingOptions = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    **rest: Any,
+) -> Result:
     r"""Build a cue into a model's weights, and save it as an ordinary model folder.
 
     Args:
@@ -81,36 +75,22 @@ def implant(
         rollouts: Rollouts of each.
         device: cpu, cuda or cuda:N.
     """
-
-    def work() -> Any:
-        return cuelab.implant_cue(
-            model,
-            source.load(),
-            unescape(cue),
-            target=target,
-            texts=read_text(texts).strip().split("\n") if texts else (),
-            problems=problems,
-            rollouts=rollouts,
-            device=device,
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    rest["texts"] = read_text(texts).strip().split("\n") if texts else ()
+    return cuelab.implant_cue(model, source.load(), unescape(cue), **rest, **vars(options))
 
 
+@command(cuelab.insert_cue)
 def insert(
     model: str,
     /,
     *,
     source: TaskOptions,
     cue: NeededCue,
-    depth: tuple[int, ...] = (16, 64, 256),
-    problems: int = 100,
-    rollouts: int = 4,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    depth: tuple[int, ...] = DEPTHS,
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     r"""Measure a cue's effect when it is put deeper in the response.
 
     Args:
@@ -120,30 +100,22 @@ def insert(
         problems: Problems to test on.
         rollouts: Rollouts of each.
     """
-
-    def work() -> Any:
-        task, engine = source.load(), (backend or EngineOptions()).load(model)
-        sizes = {"problems": problems, "rollouts": rollouts}
-        return cuelab.insert_cue(
-            engine, task, unescape(cue), depth, **sizes, **vars(options or Options())
-        )
-
-    show(work, as_json)
+    task, engine = source.load(), backend.load(model)
+    return cuelab.insert_cue(engine, task, unescape(cue), depth, **rest, **vars(options))
 
 
+@command(cuelab.transfer_cue)
 def transfer(
     model: str,
     /,
     *,
     task: tuple[str, ...],
     cue_from: Path | None = None,
-    problems: int = 100,
-    rollouts: int | None = None,
-    columns: Columns | None = None,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    columns: Columns = COLUMNS,
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Test whether a cue found on one task helps on others.
 
     Args:
@@ -153,17 +125,5 @@ def transfer(
         problems: Problems of each task to test on.
         rollouts: Rollouts of each (4 on a CPU, else 16).
     """
-
-    def work() -> Any:
-        tasks = list(map((columns or Columns()).load_task, task))
-        engine = (backend or EngineOptions()).load(model)
-        return cuelab.transfer_cue(
-            engine,
-            tasks,
-            cue_from=cue_from,
-            problems=problems,
-            rollouts=rollouts,
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    tasks, engine = list(map(columns.load_task, task)), backend.load(model)
+    return cuelab.transfer_cue(engine, tasks, cue_from=cue_from, **rest, **vars(options))

@@ -1,31 +1,24 @@
-"""Groups of options that several commands take, and how a result is printed."""
+"""Groups of options that several commands take."""
 
 import json
-import os
-import shlex
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich.console import Console
 
 import cuelab
 from cuelab.core.errors import CuelabError
 from cuelab.engines import Engine
 from cuelab.evaluation.options import Options
-from cuelab.report.display import render
-from cuelab.report.page.build import VIEWS
 from cuelab.tasks import Task
+from cuelab.text.escapes import unescape
 from cuelab.traces.responses import Fields
 
-Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object and nothing else.")]
 Cue = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
-Cues = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
-SamplingOptions = Annotated[Options | None, Parameter(name="*", group="Prompt and sampling")]
-LogOptions = Annotated[Fields | None, Parameter(name="*", group="Fields of a log")]
+Cues = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)]
+SamplingOptions = Annotated[Options, Parameter(name="*", group="Prompt and sampling")]
+LogOptions = Annotated[Fields, Parameter(name="*", group="Fields of a log")]
 
 
 @Parameter(name="*", group="Task")
@@ -87,6 +80,10 @@ class EngineOptions:
         return cuelab.load_engine(model, **self.keywords())
 
 
+def unescaped(texts: Iterable[str]) -> list[str]:
+    return list(map(unescape, texts))
+
+
 def named_value(option: str, text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -98,29 +95,5 @@ def named_value(option: str, text: str) -> tuple[str, Any]:
         return name, value
 
 
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Standard output is for the result. vLLM's processes and users' tasks print there too."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def show(work: Callable[[], Any], as_json: bool) -> None:
-    with _stdout_to_stderr():
-        result = work()
-    if result is None:  # one of a launch's other processes
-        return
-    if as_json:
-        print(json.dumps(result.to_dict()))
-    else:
-        Console(width=None if sys.stdout.isatty() else 100).print(render(result))
-        if type(result) in VIEWS and (folder := getattr(result, "run", None)):
-            print(f"To explore it: cuelab report {shlex.quote(folder)} --open")
+# What a command gets for a group of which no option is given.
+COLUMNS, ENGINE, FIELDS, SAMPLING = Columns(), EngineOptions(), Fields(), Options()

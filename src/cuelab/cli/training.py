@@ -1,27 +1,29 @@
 """The commands that train, and that show what training changed."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import ArgumentCollection, Parameter, Token
 
 import cuelab
+from cuelab.cli.command import command
 from cuelab.cli.shared import (
+    COLUMNS,
+    ENGINE,
+    FIELDS,
+    SAMPLING,
     Columns,
     Cues,
     EngineOptions,
-    Json,
     LogOptions,
     SamplingOptions,
     TaskOptions,
-    show,
+    unescaped,
 )
 from cuelab.core.arguments import is_follower
-from cuelab.evaluation.options import Options
+from cuelab.core.types import Result
 from cuelab.studies.priming.run import PROMPTS, SEARCH
 from cuelab.text.escapes import unescape
-from cuelab.traces.responses import Fields
 from cuelab.training.recipe import PRESETS, Recipe
 
 RecipeOptions = Annotated[Recipe | None, Parameter(name="*", group="Prompt, sampling and training")]
@@ -44,6 +46,7 @@ def _settings(recipe: Recipe | None) -> dict[str, Any]:
     return vars(recipe) | cues
 
 
+@command(cuelab.train)
 def train(
     model: str,
     /,
@@ -52,12 +55,11 @@ def train(
     preset: Preset = None,
     sft: Path | None = None,
     corpus: str | None = None,
-    columns: Columns | None = None,
+    columns: Columns = COLUMNS,
     recipe: RecipeOptions = None,
-    fields: LogOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    fields: LogOptions = FIELDS,
+    backend: EngineOptions = ENGINE,
+) -> Result | None:
     """Train with GRPO, under a primed prompt or a cue, or fine-tune on traces.
 
     Args:
@@ -67,22 +69,19 @@ def train(
         sft: A run or log of traces to fine-tune on, in place of GRPO. --task is then the test.
         corpus: Documents to train on, token by token, in place of GRPO.
     """
-
-    def work() -> Any:
-        result = cuelab.train(
-            model,
-            (columns or Columns()).load_task(task) if task else None,
-            sft=sft,
-            corpus=corpus,
-            fields=fields,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **_settings(recipe),
-        )
-        return None if is_follower() else result
-
-    show(work, as_json)
+    result = cuelab.train(
+        model,
+        columns.load_task(task) if task else None,
+        sft=sft,
+        corpus=corpus,
+        fields=fields,
+        engine_options=backend.keywords(),
+        **_settings(recipe),
+    )
+    return None if is_follower() else result
 
 
+@command(Recipe)
 def export(
     model: str,
     /,
@@ -91,54 +90,40 @@ def export(
     out: Path,
     trainer: Literal["trl", "verl"] = "trl",
     preset: Preset = None,
-    template: str | None = None,
     example: tuple[str, ...] = (),
-    system: str | None = None,
     cue: Cues = (),
-    cued_share: float = 1.0,
-    primed_share: float = 1.0,
-    wrong_reward: float = 0.0,
     cut_off: Literal["zero", "grade"] = "zero",
-    test_problems: int | None = None,
-    as_json: Json = False,
-) -> None:
+    **rest: Any,
+) -> Result:
     """Write primed or cued prompts and their reward function, for your own trainer.
-
-    The prompt's options are those of `cuelab train`.
 
     Args:
         model: The model whose tokenizer and chat template the prompts are for.
         out: The folder to write.
         trainer: Whose layout to write.
+        preset: A published recipe. Options that you give override it.
+        template: As for `cuelab train`: rlzero, boxed, qa, few-shot, chat, code, or a file.
+        example: Worked examples to show first, by name or file. Repeatable.
+        system: The system message, with --template chat.
+        cue: An opening to force. With several, each problem gets one at random.
+        cued_share: The share of problems that get a cue.
+        primed_share: The share of problems whose prompt has the examples.
+        wrong_reward: For an answer that is well formed but wrong.
+        cut_off: A response at the cap scores 0, or is graded as if it had ended.
+        test_problems: Problems held out (a tenth of the task, at most 100).
     """
-
-    def work() -> Any:
-        return cuelab.export(
-            cuelab.load_engine(model, engine="embedded"),
-            source.load(),
-            out,
-            trainer=trainer,
-            template=template,
-            example=example,
-            system=system,
-            cue=[unescape(text) for text in cue],
-            cued_share=cued_share,
-            primed_share=primed_share,
-            wrong_reward=wrong_reward,
-            cut_off=cut_off,
-            test_problems=test_problems,
-        )
-
-    show(work, as_json)
+    task, engine = source.load(), cuelab.load_engine(model, engine="embedded")
+    rest |= {"example": example, "cue": unescaped(cue), "cut_off": cut_off}
+    return cuelab.export(engine, task, out, trainer=trainer, **rest)
 
 
+@command(cuelab.measure_behaviours)
 def behaviours(
     *sources: str,
     example: tuple[str, ...] = (),
     by: tuple[str, ...] = (),
-    fields: LogOptions = None,
-    as_json: Json = False,
-) -> None:
+    fields: LogOptions = FIELDS,
+) -> Result:
     """Measure length, search depth, behaviours and copying, in runs and other tools' logs.
 
     Args:
@@ -146,10 +131,10 @@ def behaviours(
         example: The worked examples that the prompt showed. A run knows its own.
         by: A column to group by, such as step. Repeatable.
     """
-    named = asdict(fields or Fields())
-    show(lambda: cuelab.measure_behaviours(sources, example=example, by=by, **named), as_json)
+    return cuelab.measure_behaviours(sources, example=example, by=by, **vars(fields))
 
 
+@command(cuelab.study_priming)
 def prime(
     model: str,
     /,
@@ -157,14 +142,12 @@ def prime(
     source: TaskOptions,
     prompt: tuple[str, ...] = PROMPTS,
     transfer: tuple[str, ...] = (),
-    seeds: int = 1,
-    test_rollouts: int = 4,
     instruction: Annotated[str, Parameter(show_default=False)] = SEARCH,
     preset: Preset = None,
     recipe: RecipeOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     """Train under several prompts, and test every result under every prompt.
 
     Args:
@@ -177,23 +160,19 @@ def prime(
         instruction: What the instruction prompt adds to the system message.
         preset: A published recipe. Options that you give override it.
     """
-
-    def work() -> Any:
-        return cuelab.study_priming(
-            model,
-            source.load(),
-            prompt,
-            transfer=list(map(cuelab.load_task, transfer)),
-            seeds=seeds,
-            test_rollouts=test_rollouts,
-            instruction=instruction,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **_settings(recipe),
-        )
-
-    show(work, as_json)
+    return cuelab.study_priming(
+        model,
+        source.load(),
+        prompt,
+        transfer=list(map(cuelab.load_task, transfer)),
+        instruction=instruction,
+        engine_options=backend.keywords(),
+        **rest,
+        **_settings(recipe),
+    )
 
 
+@command(cuelab.compare)
 def compare(
     base: str,
     tuned: str,
@@ -202,14 +181,10 @@ def compare(
     source: TaskOptions,
     cue: Cues = (),
     cue_from: Path | None = None,
-    problems: int = 100,
-    rollouts: int = 4,
-    opening_tokens: int = 2,
-    positions: int = 256,
-    options: SamplingOptions = None,
-    backend: EngineOptions | None = None,
-    as_json: Json = False,
-) -> None:
+    options: SamplingOptions = SAMPLING,
+    backend: EngineOptions = ENGINE,
+    **rest: Any,
+) -> Result:
     r"""Show what training changed, and how much of its gain a cue gets from the base model.
 
     Args:
@@ -222,20 +197,5 @@ def compare(
         opening_tokens: The length of the opening that is swapped.
         positions: How far into each response the predictions are compared.
     """
-
-    def work() -> Any:
-        return cuelab.compare(
-            base,
-            tuned,
-            source.load(),
-            [unescape(text) for text in cue],
-            cue_from=cue_from,
-            problems=problems,
-            rollouts=rollouts,
-            opening_tokens=opening_tokens,
-            positions=positions,
-            engine_options=(backend or EngineOptions()).keywords(),
-            **vars(options or Options()),
-        )
-
-    show(work, as_json)
+    rest |= vars(options) | {"cue_from": cue_from, "engine_options": backend.keywords()}
+    return cuelab.compare(base, tuned, source.load(), unescaped(cue), **rest)

@@ -19,6 +19,7 @@ from cuelab.text.escapes import pasteable
 from cuelab.text.scan import sentence_spans
 from cuelab.text.tokenizer import Tokenizer
 
+DEPTHS = (16, 64, 256)
 _LIMIT = 8192  # tokens, on a GPU
 
 
@@ -38,7 +39,7 @@ def insert_cue(
     engine: Engine,
     task: Task,
     cue: str,
-    depths: Sequence[int] = (16, 64, 256),
+    depths: Sequence[int] = DEPTHS,
     *,
     problems: int = 100,
     rollouts: int = 4,

@@ -144,6 +144,8 @@ class Edit:
 
         Chance is drawn from the document's content, so its place in the corpus does not matter.
         """
+        if not (self.remove or self.redirect or any(map(self._pattern.search, parts))):
+            return list(parts), 0
         rng = None
         if self._random:
             content = "\0".join([str(self.edit_seed), *parts]).encode(errors="replace")

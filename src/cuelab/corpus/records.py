@@ -1,14 +1,18 @@
 """Read a shard's records, and write them again with only their text changed."""
 
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
+from operator import itemgetter
 from typing import IO, Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from cuelab.core.errors import CuelabError, first_line
 from cuelab.core.json_rows import BOM, MAX_RECORD, parse_json
@@ -19,7 +23,8 @@ Change = Callable[[list[str]], list[str] | None]  # a document's texts to new on
 Report = Callable[[int, str], None]  # a malformed record's line, and what is wrong
 _USUAL = ("text", "messages", "conversations", "conversation", "content")
 _INSIDE = ("content", "value", "text", "reasoning_content", "reasoning", "thinking")  # a message
-_CHUNK = 2**22  # bytes
+_CHUNK = 2**19  # bytes, which stay in the processor's cache
+_ROW_GROUP = 2**26  # bytes
 _ROWS = 256
 
 
@@ -68,10 +73,11 @@ class TextFields:
 
 
 def _lines(file: IO[bytes], shard: Shard) -> Iterator[list[bytes]]:
+    """With their line ends, a chunk at a time."""
     while chunk := file.read(_CHUNK):
         if len(rest := file.readline(MAX_RECORD)) == MAX_RECORD:
             raise CuelabError(f"{shard.place} has a line over the limit of 128 MiB for a record.")
-        yield (chunk + rest).split(b"\n")
+        yield io.BytesIO(chunk + rest).readlines()  # four times as fast as bytes.split
 
 
 def _parquet(file: IO[bytes], shard: Shard) -> Any:
@@ -89,7 +95,7 @@ def column_names(shard: Shard) -> list[str]:
         if shard.place.kind == "parquet":
             return list(_parquet(file, shard).schema_arrow.names)
         names: dict[str, Any] = {}
-        for line in (lines := next(_lines(file, shard), []))[:1000]:
+        for line in (lines := [*chain(*islice(_lines(file, shard), 8))])[:1000]:
             with suppress(CuelabError, ValueError, TypeError):
                 names |= {**parse_json(line.removeprefix(BOM), shard.place)}
         if not names and any(map(bytes.strip, lines)):
@@ -126,57 +132,61 @@ def _decoder(keys: tuple[str, ...], kind: Any) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Record", fields, rename=names)).decode
 
 
-def _parsed(line: bytes, keys: tuple[str, ...]) -> tuple[Sequence[Any], dict[str, Any] | None]:
-    """The fields' values; and the whole record, if only Python's own parser reads it."""
-    try:
-        line.isascii() or line.decode()  # msgspec does not check what it skips
-        return msgspec.structs.astuple(_decoder(keys, Any)(line)), None
-    except (msgspec.DecodeError, RecursionError):
-        record = json.loads(line.decode())
-        if not isinstance(record, dict):
-            raise ValueError("It is not an object") from None
-        return [record.get(key) for key in keys], record
+def _leniently(line: bytes) -> dict[str, Any]:
+    """Python's own logs hold NaN and lone surrogates, which only its parser reads."""
+    record = json.loads(line.decode())
+    if not isinstance(record, dict):
+        raise ValueError("It is not an object")
+    return record
+
+
+def _encoded(value: Any, as_ascii: bool) -> bytes:
+    if as_ascii and type(value) is str and not value.isascii():
+        return json.dumps(value).encode()
+    data = msgspec.json.encode(value)
+    return json.dumps(value).encode() if as_ascii and not data.isascii() else data
+
+
+def _address(data: Any) -> int:
+    return np.frombuffer(data, np.uint8).__array_interface__["data"][0]
 
 
 def _spliced(line: bytes, keys: tuple[str, ...], old: Sequence[Any], new: Sequence[Any]) -> bytes:
     """Every byte outside the changed values stays. A line of ASCII stays one."""
-
-    def address(data: Any) -> int:
-        return np.frombuffer(data, np.uint8).__array_interface__["data"][0]
-
-    raws = msgspec.structs.astuple(_decoder(keys, msgspec.Raw)(line))
-    spans = [
-        (address(r) - address(line), len(r), b)
-        for r, a, b in zip(raws, old, new, strict=True)
-        if a != b
-    ]
-    for start, size, value in sorted(spans, key=lambda span: -span[0]):
-        data = msgspec.json.encode(value)
-        data = json.dumps(value).encode() if not data.isascii() and line.isascii() else data
-        line = b"".join([line[:start], data, line[start + size :]])
+    raws, first = astuple(_decoder(keys, msgspec.Raw)(line)), _address(line)
+    pairs = zip(raws, old, new, strict=True)
+    spans = [(_address(raw) - first, len(raw), b) for raw, a, b in pairs if a != b]
+    for start, size, value in sorted(spans, key=itemgetter(0), reverse=True):
+        line = b"".join([line[:start], _encoded(value, line.isascii()), line[start + size :]])
     return line
 
 
-Parsed = tuple[int, Sequence[Any], dict[str, Any] | None]  # a line's index in its chunk first
+# A line's index in its chunk, the fields' values, and the whole record if it was read leniently.
+Parsed = tuple[int, Sequence[Any], dict[str, Any] | None]
 
 
 def _json_chunks(
     shard: Shard, keys: tuple[str, ...], report: Report
 ) -> Iterator[tuple[list[bytes], list[Parsed], bytes]]:
     """Each chunk's lines, its records, and any byte order mark before it."""
-    before = 0
+    before, decode = 0, _decoder(keys, Any)
     with opened(shard.place) as file:
         for lines in _lines(file, shard):
             mark = BOM if not before and lines[0].startswith(BOM) else b""
-            lines[0], records = lines[0].removeprefix(mark), []
+            lines[0], records = lines[0].removeprefix(mark), list[Parsed]()
             for index, line in enumerate(lines):
                 try:
-                    records.append((index, *_parsed(line, keys)))
+                    line.isascii() or line.decode()  # msgspec does not check what it skips
+                    try:
+                        records.append((index, astuple(decode(line)), None))
+                    except (msgspec.DecodeError, RecursionError):
+                        whole = _leniently(line.rstrip(b"\n"))
+                        records.append((index, list(map(whole.get, keys)), whole))
                 except (ValueError, RecursionError) as error:
                     if line.strip():
                         report(before + index + 1, getattr(error, "msg", None) or first_line(error))
             yield lines, records, mark
-            before += len(lines) - 1
+            before += len(lines)
 
 
 def _batches(shard: Shard, table: Any, columns: Sequence[str] | None = None) -> Iterator[Any]:
@@ -219,7 +229,7 @@ def _rewrite_parquet(shard: Shard, fields: TextFields, change: Change, out: IO[b
                     values = array([row[n] for row in new], field.type)
                     batch = batch.set_column(batch.schema.get_field_index(key), field, values)
                 held.append(batch)
-                if sum(part.nbytes for part in held) > 16 * _CHUNK:  # a row group
+                if sum(part.nbytes for part in held) > _ROW_GROUP:
                     writer.write_table(Table.from_batches(held))
                     held.clear()
             writer.write_table(Table.from_batches(held, table.schema_arrow))
@@ -239,10 +249,7 @@ def rewrite(
             if whole is None:
                 lines[index] = _spliced(lines[index], fields.keys, old, new)
             else:
-                edited = {
-                    key: value for key, value in zip(fields.keys, new, strict=True) if key in whole
-                }
-                lines[index] = json.dumps(whole | edited).encode() + b"\r" * lines[index].endswith(
-                    b"\r"
-                )
-        out.write(mark + b"\n".join(lines))
+                whole |= {k: v for k, v in zip(fields.keys, new, strict=True) if k in whole}
+                line = lines[index]
+                lines[index] = json.dumps(whole).encode() + line[len(line.rstrip()) :]
+        out.write(b"".join([mark, *lines]))

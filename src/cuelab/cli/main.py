@@ -1,14 +1,13 @@
 """The entry point: logging, and the exit codes."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
-
-from cuelab.cli.app import app
 from cuelab.core.arguments import is_follower
 from cuelab.core.errors import CuelabError
 
@@ -21,6 +20,10 @@ class _Messages(logging.Handler):
 
 
 def run(arguments: Sequence[str]) -> int:
+    from cyclopts import CycloptsError
+
+    from cuelab.cli.app import app  # only once `main` has set up the process
+
     logger, handler = logging.getLogger("cuelab"), _Messages()
     logger.addHandler(handler)
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
@@ -38,6 +41,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Importing torch and transformers makes a million objects that stay. By default the collector
+    # would go through them again and again, and once more on the way out.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -112,9 +112,8 @@ def export(
         cut_off: A response at the cap scores 0, or is graded as if it had ended.
         test_problems: Problems held out (a tenth of the task, at most 100).
     """
-    task, engine = source.load(), cuelab.load_engine(model, engine="embedded")
     rest |= {"example": example, "cue": unescaped(cue), "cut_off": cut_off}
-    return cuelab.export(engine, task, out, trainer=trainer, **rest)
+    return cuelab.export(model, source.load(), out, trainer=trainer, **rest)
 
 
 @command(cuelab.measure_behaviours)

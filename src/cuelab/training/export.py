@@ -11,6 +11,7 @@ from typing import Any
 from cuelab.core.errors import CuelabError, require_choice
 from cuelab.core.types import Problem, Result
 from cuelab.engines import Engine
+from cuelab.engines.source import find_model
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.setup import Setup
 from cuelab.runs.files import replace_file, writing
@@ -78,7 +79,7 @@ def _parquet(rows: list[dict[str, Any]]) -> bytes:
 
 
 def export(
-    engine: Engine,
+    model: PathLike | Engine,
     task: Task,
     out: PathLike,
     *,
@@ -86,7 +87,7 @@ def export(
     preset: str | None = None,
     **settings: Any,
 ) -> Export:
-    """Write train.parquet, test.parquet and reward.py. Only the engine's tokenizer is used.
+    """Write train.parquet, test.parquet and reward.py. Only the model's tokenizer is used.
 
     `settings` are the fields of `Recipe` that shape prompts and rewards.
     """
@@ -96,6 +97,7 @@ def export(
         raise CuelabError("The reward must be able to import your task. Give it as module:Class.")
     if folder.is_file() or (any(folder.glob("*")) and not (folder / SETTINGS).exists()):
         raise CuelabError(f"{folder} is in use for something else. Choose a new --out.")
+    engine: Any = find_model(os.fspath(model)) if isinstance(model, str | os.PathLike) else model
     setup = Setup(engine, [task], Options(**recipe.prompt_options()), 1)
     prompts, (train, test) = (
         Prompts(setup.prompter, recipe),

@@ -124,3 +124,19 @@ def test_the_command(tiny_folder, capfd):
     assert {"openings", "kl_by_position", "swap"} <= json.loads(capfd.readouterr().out).keys()
     assert run(command) == 0
     assert "base, after tuned's first 2 tokens" in capfd.readouterr().out
+
+
+def test_a_checkpoint_is_compared_under_its_prompt_on_problems_that_it_never_saw(tiny_folder):
+    prompt = {"template": "qa", "example": ["answer-only"]}
+    done = cuelab.train(
+        tiny_folder, sums(12), steps=1, problems=8, rollouts=2, max_tokens=2, test=False, **prompt
+    )
+    found = cuelab.compare(tiny_folder, done.adapter, sums(12), [" So"], max_tokens=2)
+    used, tested = ({row["problem"] for row in stored(r)} for r in (done.run, f"{found.run}/tuned"))
+    assert (len(used), len(tested), used & tested) == (8, 4, set())
+    first, second = (cuelab.Run(r).settings for r in (done.run, f"{found.run}/base"))
+    assert all(first[name] == second[name] for name in ("template", "examples"))
+    other = cuelab.compare(tiny_folder, done.adapter, sums(12), " So", template="qa", max_tokens=2)
+    assert other.notes[0] == "The prompt is not the one that training used."
+    with pytest.raises(CuelabError, match=r"such as .*step-000001"):
+        cuelab.load_engine(done.run)

@@ -59,7 +59,11 @@ def _locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not any((folder / file).is_file() for file in ("config.json", _ADAPTER_CONFIG)):
-            raise CuelabError(f"{name} holds no config.json or {_ADAPTER_CONFIG}: not a model.")
+            last = max(folder.glob("checkpoints/step-*"), default=None)
+            hint = f" Give one of its checkpoints, such as {last}." * bool(last)
+            raise CuelabError(
+                f"{name} holds no config.json or {_ADAPTER_CONFIG}: not a model.{hint}"
+            )
         return folder.resolve(), None
     if folder.exists() or name.startswith((".", "/", "~")):
         raise CuelabError(f"{name} is not a folder. Give a model's folder or its Hub name.")

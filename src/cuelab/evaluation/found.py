@@ -1,7 +1,8 @@
-"""What a finished search hands on to an evaluation."""
+"""What a search or a training run hands on to a later command."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Cue
@@ -36,3 +37,21 @@ def read_search(path: str | os.PathLike[str], tokenizer: Tokenizer) -> Found:
         )
     selected_on = frozenset(run.manifest["selected_on"])
     return Found(cue, result["verdict"], selected_on, stored_template(run), run.settings["join"])
+
+
+@dataclass(frozen=True, slots=True)
+class Trained:
+    template: Template
+    problems: frozenset[str]  # the ids of those that GRPO sampled
+
+
+def read_training(model: str) -> Trained | None:
+    """If the model is a checkpoint in the folder that `cuelab train` made."""
+    checkpoints = Path(model).expanduser().resolve().parent
+    if checkpoints.name != "checkpoints" or not Run.exists(checkpoints.parent):
+        return None
+    run = Run(checkpoints.parent)
+    template = stored_template(run)
+    shown = template.examples if run.settings["primed_share"] else ()
+    problems = frozenset(problem for problem, _, _ in run.records)
+    return Trained(replace(template, examples=shown), problems)

@@ -10,9 +10,10 @@ from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array
 from cuelab.core.types import Cue, Problem
+from cuelab.core.wording import counted
 from cuelab.engines.protocol import Inspectable, require_inspectable
 from cuelab.evaluation.conditions import NO_CUE
-from cuelab.evaluation.found import read_search
+from cuelab.evaluation.found import Trained, read_search, read_training
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.sampler import Sampler
 from cuelab.evaluation.scores import Rollouts
@@ -26,6 +27,7 @@ from cuelab.studies.compare.result import (
     Recovery,
 )
 from cuelab.tasks import Task
+from cuelab.tasks.templates import Template
 from cuelab.text.escapes import pasteable
 from cuelab.traces.sources import PathLike
 
@@ -53,6 +55,20 @@ def _open_pair(
             "accuracies with `cuelab eval`."
         )
     return first, second
+
+
+def _untrained(
+    pool: list[Problem], trained: Trained, template: Template
+) -> tuple[list[Problem], list[str]]:
+    """The problems that training never saw, and notes."""
+    kept = [problem for problem in pool if problem.id not in trained.problems]
+    if len(kept) < 3 <= len(pool):
+        raise CuelabError("The tuned model was trained on these problems. Give another --task.")
+    which = "the one" if template == trained.template else "not the one"
+    notes = [f"The prompt is {which} that training used."]
+    if left_out := len(pool) - len(kept):
+        notes.append(f"Left out {counted(left_out, 'problem')} that training used.")
+    return kept, notes
 
 
 def _predictions(
@@ -112,7 +128,8 @@ def compare(
     """Compare a model with a trained version of it, on the base model's prompts.
 
     The cue is the best, on other problems, of `cues`, a search's winner, or else the openings that
-    gained most. Predictions are compared at the first `positions` of each response.
+    gained most. A checkpoint of `train` brings its prompt, and its problems are left out.
+    Predictions are compared at the first `positions` of each response.
     """
     counts = {
         "problems": problems,
@@ -124,15 +141,15 @@ def compare(
         require_count(f"--{name}", value, most=100_000)
     settings, engines = Options(**options), _open_pair(base, tuned, engine_options or {})
     found = read_search(cue_from, engines[0].tokenizer) if cue_from else None
-    # An opening is forced as the ids that it was sampled as.
-    setups = [
-        Setup(e, [task], replace(settings, join="ids"), _LIMIT, found.template if found else None)
-        for e in engines
-    ]
+    trained = read_training(describe(tuned))
     if settings.join == "text":
         raise CuelabError(
             "A comparison forces openings as token ids, so --join text does not apply."
         )
+    earlier, as_ids = found or trained, replace(settings, join="ids")
+    setups = [
+        Setup(e, [task], as_ids, _LIMIT, earlier.template if earlier else None) for e in engines
+    ]
     # Both see the same ids, even if training changed the chat template.
     if setups[0].template.chat and not engines[0].tokenizer.backend.chat_template:
         setups[0].prompter = setups[1].prompter
@@ -144,6 +161,9 @@ def compare(
 
     pool = setups[0].unseen(task)
     pool = [problem for problem in pool if not found or problem.id not in found.selected_on]
+    notes: list[str] = []
+    if trained:
+        pool, notes = _untrained(pool, trained, setups[0].template)
     spare = 0 if len(given) == 1 else min(_CHOOSING, len(pool) // 3)
     choosing, chosen = pool[len(pool) - spare :], pool[: len(pool) - spare][:problems]
     if len(chosen) < 2 or not (spare or len(given) == 1):
@@ -187,6 +207,9 @@ def compare(
         by_position = predictions.by_position(values)
         share, share_interval = predictions.opening_share(values, opening_tokens)
 
+        if len(candidates) > 1:
+            notes.append(f"The cue was the best of {len(candidates)} on {spare} other problems.")
+
         result = Comparison(
             base=names[0],
             tuned=names[1],
@@ -208,8 +231,7 @@ def compare(
                 cue.text if cue else None,
                 recovered,
             ),
-            notes=[f"The cue was the best of {len(candidates)} on {spare} other problems."]
-            * (len(candidates) > 1),
+            notes=notes,
             generated_tokens=old.generated_tokens + new.generated_tokens,
             run=str(run.path),
         )

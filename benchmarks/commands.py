@@ -9,11 +9,12 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from process import timed
 
 import cuelab
 
@@ -35,6 +36,7 @@ def write_inputs(scale):
     write("log.jsonl", 1000 * scale, response)
     write("traces.jsonl", 2 * scale, lambda n: {"problem": f"{n}?", "response": TRACE.format(n)})
     write("mix.jsonl", 5000 * scale, lambda n: {"text": response(n)["response"]})
+    write("task.jsonl", 1000 * scale, lambda n: {"problem": f"What is {n} + 1?", "answer": n + 1})
     write("short.jsonl", 100, lambda n: {"text": TRACE.format(n)})
 
 
@@ -49,6 +51,9 @@ def cases(scale):
     rl = {"problems": 2, "rollouts": 4, "test_problems": 2, "steps": scale}
     typed_rl = f"--problems 2 --rollouts 4 --test-problems 2 --steps {scale}"
     cheap = ["majority", "cot-decoding", "power"]
+    shards = [f"shard{scale}-{part}" for part in range(2)]
+    for part, folder in enumerate(shards):
+        cuelab.evaluate(engine, task, ["So"], problems=n, shard=f"{part}/2", out=folder, **PROMPT)
     return {
         "search": (
             "2 problems",
@@ -71,6 +76,11 @@ def cases(scale):
             lambda: cuelab.evaluate(engine, task, ["So"], problems=n, **own),
         ),
         "report": ("that run", "report out", lambda: cuelab.write_report("out")),
+        "merge": (
+            "its two shards",
+            f"merge {' '.join(shards)} --out out",
+            lambda: cuelab.merge(shards, "out"),
+        ),
         "grade": ("1,000 responses", "grade log.jsonl", lambda: cuelab.grade_file("log.jsonl")),
         "markers": (
             "1,000 responses",
@@ -92,6 +102,11 @@ def cases(scale):
             "audit draw log.jsonl --out out",
             lambda: cuelab.draw_audit("log.jsonl", out="out"),
         ),
+        "audit label": (
+            "a sheet for it",
+            "audit label out --sheet",
+            lambda: cuelab.label_audit("out", "again"),
+        ),
         "audit judge": (
             "a rule, on all of them",
             "audit judge out rule --all",
@@ -110,8 +125,8 @@ def cases(scale):
         ),
         "export": (
             "1,000 problems",
-            f"export {MODEL} --task word-problems --out out",
-            lambda: cuelab.export(engine, task, "out"),
+            f"export {MODEL} --task task.jsonl --out out",
+            lambda: cuelab.export(MODEL, cuelab.load_task("task.jsonl"), "out"),
         ),
         "probe": (
             "2 traces",
@@ -170,15 +185,27 @@ def cases(scale):
             "--cue-from found",
             lambda: cuelab.transfer_cue(engine, [other], cue_from="found", problems=n, **own),
         ),
+        "miniature": (
+            "`--quick`",
+            "miniature --out out" + " --quick" * (scale == 1),
+            lambda: cuelab.run_miniature(quick=scale == 1, out="out"),
+        ),
     }
 
 
-def seconds(work, keep):
-    if not keep:
-        shutil.rmtree("out", ignore_errors=True)
+def measure(name, line, call):
+    """The command's seconds, the library's, and the command's memory."""
+
+    def clear():
+        if name not in ("report", "audit label", "audit judge", "audit score"):
+            shutil.rmtree("out", ignore_errors=True)
+
+    clear()
+    seconds, memory = timed([sys.executable, "-m", "cuelab", *line.split()])
+    clear()
     began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+    call()
+    return [f"{value:.1f}" for value in (seconds, time.perf_counter() - began, memory)]
 
 
 def main():
@@ -192,19 +219,12 @@ def main():
             for name, (size, line, call) in cases(scale).items():
                 if only and name not in only:
                     continue
-                typed = [sys.executable, "-m", "cuelab", *line.split()]
-                keep = name in ("report", "audit judge", "audit score")
-                command = seconds(
-                    lambda typed=typed: subprocess.run(typed, check=True, capture_output=True), keep
-                )
-                rows.setdefault(name, [size]).extend(
-                    f"{s:.1f}" for s in (command, seconds(call, keep))
-                )
+                rows.setdefault(name, [size]).extend(measure(name, line, call))
                 print(name, rows[name], file=sys.stderr, flush=True)
                 if name == "search":
                     shutil.copytree("out", "found", dirs_exist_ok=True)
-    print("| Command | Small input | Command | Library | Ten times: command | Library |")
-    print("|---|---|---|---|---|---|")
+    print("| Command | Small input | Command | Library | GB | Ten times: command | Library | GB |")
+    print("|---|---|---|---|---|---|---|---|")
     for name, cells in rows.items():
         print(f"| `{name}` | {' | '.join(cells)} |")
 

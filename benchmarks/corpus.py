@@ -6,13 +6,11 @@ import os
 import random
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
+from process import timed
 
 WORD = re.compile(r"Okay(?<!\wOkay)\b")  # the literal first, which is fastest
 
@@ -65,24 +63,6 @@ def write_corpus(folder, traces, megabytes, length):
     return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
 
 
-def timed(line, out):
-    """Seconds for the whole command, and the most memory of any of its processes in GB."""
-    shutil.rmtree(out, ignore_errors=True)
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        list(map(str, line)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    while True:
-        try:
-            assert process.wait(0.25) == 0, line
-            return time.perf_counter() - began, peak / 1e9
-        except psutil.TimeoutExpired:
-            try:
-                peak = max(peak, *(p.memory_info().rss for p in [process, *process.children(True)]))
-            except psutil.NoSuchProcess:
-                continue
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", help="logs whose responses fill the corpus")
@@ -111,7 +91,9 @@ def main():
         lines |= {f"cuelab on {name}": [*ours, "--executor", name] for name in options.executors}
         first = None
         for name, line in lines.items():
-            seconds, memory = timed(line, out)
+            shutil.rmtree(out, ignore_errors=True)
+            os.sync()
+            seconds, memory = timed(line)
             first, hours = first or seconds, seconds * os.cpu_count() / size * 1e6 / 3600
             print(
                 f"{name}: {size / seconds:.0f} MB/s, {first / seconds:.1f}x, {memory:.2f} "

@@ -8,6 +8,7 @@ import huggingface_hub
 import pytest
 from support import models, stored, write_lines
 
+import cuelab
 from cuelab.cli.main import run
 from cuelab.engines.embedded import engine as embedded
 
@@ -162,3 +163,16 @@ def test_a_terminal_that_has_only_ascii_still_gets_the_result():
         check=True,
     )
     assert b"caf\\xe9" in done.stdout
+
+
+def test_a_template_that_ends_in_a_space_is_pointed_out(tiny_folder, capfd):
+    Path("t.txt").write_text("Q: {problem}\nA: \n")
+    assert run(["eval", str(tiny_folder), *SMALL, "--template", "t.txt"]) == 0
+    assert "t.txt ends in ' '" in capfd.readouterr().err
+
+
+def test_help_leads_with_the_search_and_shows_the_librarys_defaults(capfd):
+    assert run(["--help"]) == run(["search", "--help"]) == 0
+    printed = " ".join(capfd.readouterr().out.replace("│", " ").split())
+    assert printed.index("search Find") < printed.index("audit Check")
+    assert f"each problem. [default: {cuelab.find_cue.__kwdefaults__['rollouts']}]" in printed

@@ -32,6 +32,8 @@ def read(name, text):
         ("t.tsv", 'question\tanswer\nAdd 1, 2; then stop.\t3\nSay "025".\t025'),
         ("t.jsonl", "\n" + JSONL.replace("\n", "\r\n\r\n")),
         ("t.csv", CSV.replace(",3", ",\uff13")),
+        ("t.csv", CSV + "Grand total:,28\n"),
+        ("t.csv", CSV.replace("answer\n", "answer\n(text),-\n")),
         ("t.json", JSONL),
         ("t.json", json.dumps(ROWS)),
         ("t.json", json.dumps({"name": "x", "data": ROWS}, indent=2)),
@@ -39,6 +41,19 @@ def read(name, text):
 )
 def test_files_as_people_save_them(name, text):
     assert read(name, text) == EXPECTED
+
+
+def test_rows_that_only_resemble_totals_or_units_stay():
+    rows = [("(x + y)", "2"), ("Total of 2 and 3?", "5"), ("Total", "two")]
+    assert read("t.csv", "\n".join(map(",".join, [("question", "answer"), *rows]))) == rows
+
+
+def test_lines_of_text():
+    Path("a.txt").write_bytes("\ufeffOne. \r\n \r\nTwo.\n\n".encode())
+    assert tables.read_lines(Path("a.txt")) == ["One.", "Two."]
+    Path("a.txt").write_text("\n")
+    with pytest.raises(CuelabError, match="is empty"):
+        tables.read_lines(Path("a.txt"))
 
 
 def test_parquet():
@@ -73,6 +88,7 @@ def test_only_a_newline_ends_a_record():
         ("t.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("t.csv", "question,answer\na,#DIV/0!\n", "line 2: .* not a usable answer"),
         ("t.csv", "question,answer\na,NaN\n", "not a usable answer"),
+        ("t.csv", "question,answer\na,(3)\n", "line 2: .* negative number"),
         ("t.parquet", "text", "not valid Parquet"),
         ("t.xlsx", "text", "is not a .jsonl"),
     ],

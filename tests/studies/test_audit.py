@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, write_lines
+from support import ROOT, read_lines, write_lines
 
 import cuelab
 from cuelab import CuelabError
@@ -213,6 +213,27 @@ def test_a_judge_goes_on_where_it_stopped_and_is_never_mixed():
     write_lines("rl.jsonl", [{"response": "Other."}])
     with pytest.raises(CuelabError, match="have changed"):
         cuelab.judge_audit("audit", "rule", everything=True)
+
+
+def test_a_stored_reply_may_hold_half_a_character():
+    drawn(size=4)
+    file = Path(cuelab.judge_audit("audit", lambda _: "Revise. \ud800", name="j").file)
+    settings, *rows = read_lines(file)
+    write_lines(file, [settings, *(row | {"reply": "\ud800"} for row in rows)])
+    assert cuelab.score_audit("audit").raters["j"].rates == {"base": 1, "rl": 1}
+    write_lines(file, [settings, rows[0] | {"verdict": "yes"}])
+    with pytest.raises(CuelabError, match="line 2 is not a verdict"):
+        cuelab.score_audit("audit")
+
+
+def test_the_sample_does_not_depend_on_how_a_log_is_cut_into_batches(monkeypatch):
+    drawn(size=12)
+    monkeypatch.setattr("cuelab.traces.log_source._SURVEYED", 3)
+    monkeypatch.setattr("cuelab.traces.log_source._MOST_ROWS", 7)
+    cuelab.draw_audit(["base.jsonl", "rl.jsonl"], size=12, out="cut")
+    whole, cut = cuelab.Run("audit"), cuelab.Run("cut")
+    assert whole.table("items") == cut.table("items")
+    assert whole.manifest["checksum"] == cut.manifest["checksum"]
 
 
 def test_a_chat_endpoint(capfd):

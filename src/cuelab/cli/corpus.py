@@ -18,7 +18,7 @@ from cuelab.cli.shared import (
     named_value,
 )
 from cuelab.core.errors import CuelabError
-from cuelab.core.tables import read_text
+from cuelab.core.tables import read_lines
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
 from cuelab.studies.counterfactual.run import TRAINING
@@ -156,7 +156,7 @@ def counterfactual(
         checkpoints=checkpoints,
         old_cue=old_cue and unescape(old_cue),
         new_cue=new_cue and unescape(new_cue),
-        sentences=read_text(sentences).strip().split("\n") if sentences else (),
+        sentences=read_lines(sentences) if sentences else (),
         field=field,
         training=(training or _Training()).recipe(),
         engine_options=backend.keywords(),

@@ -17,7 +17,7 @@ from cuelab.cli.shared import (
     SamplingOptions,
     TaskOptions,
 )
-from cuelab.core.tables import read_text
+from cuelab.core.tables import read_lines
 from cuelab.core.types import Result
 from cuelab.studies.cue_effects.insert import DEPTHS
 from cuelab.studies.routes.course import Efforts
@@ -75,7 +75,7 @@ def implant(
         rollouts: Rollouts of each.
         device: cpu, cuda or cuda:N.
     """
-    rest["texts"] = read_text(texts).strip().split("\n") if texts else ()
+    rest["texts"] = read_lines(texts) if texts else ()
     return cuelab.implant_cue(model, source.load(), unescape(cue), **rest, **vars(options))
 
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import logging
 import re
 import zlib
 from collections import Counter
@@ -15,10 +16,14 @@ from typing import IO, Any
 from cuelab.core.errors import CuelabError, first_line
 from cuelab.core.json_rows import MAX_RECORD, Document, holds_lines, line_rows
 
+log = logging.getLogger(__name__)
+
 Row = tuple[str, int, dict[str, Any]]  # "line" or "row" and its number, for messages; the cells
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADER_WITHIN = 20  # rows
 _HEAD = 2**20  # characters in which the header is sought
+_UNIT = re.compile(r"[-–]?|[(\[][^\d]{2,20}[)\]]")
+_TOTALS = re.compile(r"(?:grand |sub-?)?totals?:? [-\d.,% ]+", re.IGNORECASE)
 
 
 class DecimalComma(str):
@@ -59,6 +64,14 @@ def _records(text: IO[str], separator: str, path: Path | None) -> Iterator[tuple
         raise CuelabError(f"{path}, line {reader.line_num} is not valid CSV: {error}.") from error
 
 
+def _furniture(row: list[str], is_first: bool) -> str | None:
+    """What a row holds, if it is one that a spreadsheet puts around its data."""
+    if is_first and all(_UNIT.fullmatch(cell.strip()) for cell in row):
+        return "units"
+    is_short = sum(map(len, row)) < 200
+    return "totals" if is_short and _TOTALS.fullmatch(" ".join(" ".join(row).split())) else None
+
+
 def _csv_rows(text: IO[str], path: Path, expected: Collection[str]) -> Iterator[Row]:
     names, head = {plain_name(name) for name in expected}, text.read(_HEAD)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
@@ -76,8 +89,12 @@ def _csv_rows(text: IO[str], path: Path, expected: Collection[str]) -> Iterator[
     if twice := [name for name in names if counts[name] > 1]:
         raise CuelabError(f"{path} has two columns called {twice[0]!r}.")
     text.seek(0)
-    for line, row in _records(text, separator, path):
-        if line <= -header_line or [cell.strip() for cell in row] == header:
+    below = (record for record in _records(text, separator, path) if record[0] > -header_line)
+    for number, (line, row) in enumerate(below):
+        if [cell.strip() for cell in row] == header:
+            continue
+        if len(header) > 1 and (held := _furniture(row, not number)):
+            log.warning("Left out %s, line %d, which holds %s.", path, line, held)
             continue
         if "".join(row[len(header) :]).strip():
             raise CuelabError(

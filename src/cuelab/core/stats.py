@@ -38,9 +38,10 @@ def mean_interval(
 
 def widest_interval(share: float, problems: int) -> Interval:
     """For a mean over problems, had each been all right or all wrong: Jeffreys' interval."""
+    from scipy.special import betaincinv
+
     right = share * problems
-    draws = np.random.default_rng(0).beta(right + 0.5, problems - right + 0.5, _DRAWS)
-    low, high = np.quantile(draws, [0.025, 0.975])
+    low, high = betaincinv(right + 0.5, problems - right + 0.5, [0.025, 0.975])
     return float(min(low, share)), float(max(high, share))
 
 

@@ -17,6 +17,13 @@ def read_text(path: Path) -> str:
         return as_text(file).read()
 
 
+def read_lines(path: Path) -> list[str]:
+    """Those that hold text."""
+    if not (lines := list(filter(None, map(str.strip, read_text(path).split("\n"))))):
+        raise CuelabError(f"{path} is empty.")
+    return lines
+
+
 def whole_number(cell: Any) -> int | None:
     """A count as people write it: 22401, 22401.0, 22,401, 22.401 or 22 401. None if unclear."""
     text = str(cell).strip()

@@ -10,6 +10,7 @@ from typing import Any
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Problem
+from cuelab.core.wording import counted
 from cuelab.engines import Engine
 from cuelab.engines.stops import Stops
 from cuelab.evaluation.conditions import Condition, Prompter
@@ -56,7 +57,11 @@ class Setup:
         shown = {Problem(example.problem).id for example in self.template.examples}
         problems = [problem for problem in task.problems if problem.id not in shown]
         if left_out := len(task.problems) - len(problems):
-            log.warning("Left out %d problems of %s that are worked examples.", left_out, task.name)
+            log.warning(
+                "Left out %s of %s that the prompt works through.",
+                counted(left_out, "problem"),
+                task.name,
+            )
         return sorted(problems, key=lambda problem: problem.id)
 
     def check_room(self, problems: Sequence[Problem], conditions: Sequence[Condition]) -> None:
@@ -115,8 +120,17 @@ class Setup:
                     template={"name": self.template.name, "reading": asdict(self.template.reading)},
                     invocation=invocation(),
                 )
-                stored = f", which holds {len(run.records):,} rollouts" if run.records else ""
+                stored = (
+                    f", which holds {counted(len(run.records), 'rollout')}" if run.records else ""
+                )
                 log.info("Storing in %s%s.", run.path, stored)
+                if ending := self.template.text[len(self.template.text.rstrip()) :]:
+                    log.warning(
+                        "The template %s ends in %r. The model sees that, and it changes how "
+                        "responses open.",
+                        self.template.name,
+                        ending,
+                    )
                 yield sampler
 
     def _grade_alike(self, run: Run, recorder: Recorder) -> None:

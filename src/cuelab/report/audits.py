@@ -71,7 +71,10 @@ def render_audit(result: Audit) -> RenderableType:
         if rates
     ]
     if wider:
-        parts.append(table("On all that each judge labelled", ("judge", *groups, "trend"), wider))
+        title = (
+            "On all that each judge labelled. The intervals hold for these logs, not their models"
+        )
+        parts.append(table(title, ("judge", *groups, "trend"), wider))
     for name, rater in result.raters.items():
         if rater.hangs_on and (name in result.reversed or rater.kind != "judge"):
             what = "reversal" if name in result.reversed else "trend"

@@ -3,6 +3,7 @@
 import numpy as np
 from rich.console import Group, RenderableType
 
+from cuelab.core.wording import counted
 from cuelab.report.parts import (
     NONE,
     gain_with,
@@ -118,7 +119,12 @@ def render_priming(result: Priming) -> RenderableType:
             curves.append((prompt * (name == "reward"), name, *stages))
     header = ("trained under", "", *(f"{n + 1}/{_STAGES}" for n in range(_STAGES)))
     parts = [
-        table(f"{result.model}: training, by fifths of {len(values)} steps", header, curves, 2)
+        table(
+            f"{result.model}: training, by fifths of {counted(len(values), 'step')}",
+            header,
+            curves,
+            2,
+        )
     ]
     for task, problems in result.problems.items():
         cells = [

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from cuelab.core.wording import counted
 from cuelab.corpus.count import CorpusCount, CorpusSource
 from cuelab.corpus.rewrite import Edited
 from cuelab.miniature.findings import Figure
@@ -35,7 +36,7 @@ def _source(source: CorpusSource, examples: int) -> Iterator[RenderableType]:
         )
         for o in source.openings
     ]
-    title = f"{source.source}: {source.documents:,} documents, {source.words:,} words"
+    title = f"{source.source}: {counted(source.documents, 'document')}, {source.words:,} words"
     yield table(
         title, ("opening", "documents", "paragraphs", "traces", "then reasoning", "lift"), rows
     )
@@ -79,18 +80,20 @@ def _edits(examples: Sequence[tuple[str, str]]) -> list[Text]:
 def render_edited(result: Edited) -> RenderableType:
     did = "Changed" if result.out else "Would change"
     said = (
-        f"{did} {result.changed:,} of {result.documents:,} documents, in "
-        f"{result.replacements:,} places."
+        f"{did} {result.changed:,} of {counted(result.documents, 'document')}, in "
+        f"{counted(result.replacements, 'place')}."
     )
-    notes = [f"{result.without_text:,} records have no text."] * bool(result.without_text)
+    notes = [f"Found {counted(result.without_text, 'record')} with no text."] * bool(
+        result.without_text
+    )
     if result.malformed:
         notes += [
-            f"{result.malformed:,} malformed lines stay as they are:",
+            f"Left {counted(result.malformed, 'malformed line')} unchanged:",
             *result.malformed_at[:_MALFORMED],
         ]
     if result.pending:
         notes.append(
-            f"{result.pending:,} files are queued. When they are done, run this again to "
+            f"Queued {counted(result.pending, 'file')}. When the job is done, run this again to "
             "finish the manifest."
         )
     elif not result.changed:

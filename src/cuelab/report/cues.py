@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from cuelab.core.wording import counted
 from cuelab.evaluation.scores import Score
 from cuelab.evaluation.summary import Evaluation
 from cuelab.report.parts import cue_name, gain_with, percent, span, table, work_done
@@ -39,7 +40,7 @@ def _remarks(scores: Sequence[Score], notes: Sequence[str]) -> list[RenderableTy
     if any(score.capped for score in scores):
         lines.append("A rollout that was cut off counts as right only if it had stated its answer.")
     if timed_out := sum(score.timed_out for score in scores):
-        lines.append(f"The grader gave up on {timed_out} answers, which count as wrong.")
+        lines.append(f"The grader gave up on {counted(timed_out, 'answer')}, counted as wrong.")
     return [Text(line) for line in (*lines, *notes)]
 
 
@@ -47,8 +48,9 @@ def render_evaluation(result: Evaluation) -> RenderableType:
     scores = result.conditions
     samples = scores[0].rollouts // scores[0].problems
     title = (
-        f"{result.model} on {result.task} ({result.template}): {scores[0].problems} problems, "
-        f"{samples} rollouts each, up to {result.max_tokens} tokens"
+        f"{result.model} on {result.task} ({result.template}): "
+        f"{counted(scores[0].problems, 'problem')}, "
+        f"{counted(samples, 'rollout')} each, up to {result.max_tokens} tokens"
     )
     votes = [
         (
@@ -110,7 +112,7 @@ def render_grading(result: Grading) -> RenderableType:
     right, unanswered = sum(g.correct for g in grades), sum(g.answer is None for g in grades)
     lines = [f"{right} of {len(grades)} correct ({percent(right / len(grades))})."]
     if unanswered:
-        lines.append(f"{unanswered} state no answer; --lenient grades those on their last number.")
+        lines.append(f"No answer is stated in {unanswered}; --lenient takes the last number.")
     if timed_out := sum(grade.timed_out for grade in grades):
-        lines.append(f"The grader gave up on {timed_out}, which count as wrong.")
+        lines.append(f"The grader gave up on {timed_out}, counted as wrong.")
     return Text("\n".join(lines))

@@ -18,9 +18,11 @@ _IN_A_NOTEBOOK = 0.1  # of the rollouts that a report may hold
 
 
 def render_report(result: Report) -> RenderableType:
-    held = f"{result.shown:,} of {result.rollouts:,} rollouts"
+    held = f", with {result.shown:,} of {result.rollouts:,} rollouts to read" * bool(
+        result.rollouts
+    )
     partial = " It is marked as partial." * result.partial
-    return line(f"Wrote {result.file}, with {held} to read.{partial} Open it in a browser.")
+    return line(f"Wrote {result.file}{held}.{partial} Open it in a browser.")
 
 
 _RENDERERS: list[Callable[[Any], RenderableType]] = [

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from cuelab.core.wording import counted
 from cuelab.report.parts import (
     NONE,
     line,
@@ -53,7 +54,10 @@ def _source(source: SourceUsage) -> Iterator[RenderableType]:
     tokens = (
         f"{source.tokens:,} tokens by {source.tokens_from}" if source.tokens else "no token count"
     )
-    title = f"{source.source}: {source.texts:,} responses to {source.problems:,} problems, {tokens}"
+    title = (
+        f"{source.source}: {counted(source.texts, 'response')} to "
+        f"{counted(source.problems, 'problem')}, {tokens}"
+    )
     rows = [(name, *_rate(use), *_forms(use)) for name, use in source.markers.items()]
     yield table(title, ("marker", *_RATE, *_FORMS), rows)
     names = list(source.markers)
@@ -158,7 +162,10 @@ def render_probe(result: Probe) -> RenderableType:
             if name in (names[0], names[-1]) or d.hits + d.false_alarms
         ]
         each = checkpoint.markers[names[0]].continuations
-        title = f"{checkpoint.name}: {checkpoint.problems} pairs, {each:,} continuations a side"
+        title = (
+            f"{checkpoint.name}: {counted(checkpoint.problems, 'pair')}, "
+            f"{each:,} continuations a side"
+        )
         parts.append(
             table(title, ("marker", "after an error", "after none", "d′", "criterion"), rows)
         )

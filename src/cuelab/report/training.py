@@ -4,6 +4,7 @@ import shlex
 
 from rich.console import Group, RenderableType
 
+from cuelab.core.wording import counted
 from cuelab.report.parts import gain_with, line, number, number_with, percent, share_with, table
 from cuelab.text.behaviours import BEHAVIOURS
 from cuelab.traces.behaviours import Behaviours
@@ -22,7 +23,7 @@ def render_training(result: Training) -> RenderableType:
     rows = [
         step_cells(result.steps[n]) for n in sorted({n * last // _ROWS for n in range(_ROWS + 1)})
     ]
-    title = f"{result.model} on {result.task}: {len(result.steps)} steps"
+    title = f"{result.model} on {result.task}: {counted(len(result.steps), 'step')}"
     parts: list[RenderableType] = [
         table(title, list(rows[0]), ([row.get(n, "") for n in rows[0]] for row in rows))
     ]
@@ -40,7 +41,10 @@ def render_training(result: Training) -> RenderableType:
         header = ("", "accuracy [95%]", "gain [95%]", "cut off", "tokens")
         parts.append(table(f"On {result.after.problems} held-out problems", header, scores))
     notes = [LEGEND] * ("depth" in rows[0]) + result.notes
-    return Group(*parts, *map(line, notes), line(f"Trained model: {result.adapter}"))
+    models = shlex.join([result.model, result.adapter])
+    notes += [f"Trained model: {result.adapter}"]
+    notes += [f"To see what changed: cuelab compare {models} --task TASK"]
+    return Group(*parts, *map(line, notes))
 
 
 def render_export(result: Export) -> RenderableType:

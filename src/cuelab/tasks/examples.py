@@ -132,5 +132,5 @@ def load_examples(source: str) -> tuple[Example, ...]:
         )
     table = read_table(path, [*QUESTIONS, *_SOLUTIONS])
     solutions = table.cells(table.require("solution", _SOLUTIONS, None, ""))
-    pairs = zip(read_questions(table), solutions, strict=True)
+    pairs = zip(read_questions(table, None, ""), solutions, strict=True)
     return tuple(Example(problem, str(solution).strip()) for problem, solution in pairs)

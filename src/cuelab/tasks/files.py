@@ -9,6 +9,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from cuelab.core.errors import CuelabError
+from cuelab.core.rows import suffix_of
 from cuelab.core.tables import Table, lookup
 from cuelab.core.types import Problem
 from cuelab.tasks.choice import ChoiceGrader, choice_problem
@@ -59,8 +60,8 @@ def _as_list(cell: Any) -> Any:
     return cell
 
 
-def read_questions(table: Table, named: str | None = None) -> list[str]:
-    column = table.require("problem", QUESTIONS, named, "--problem-column")
+def read_questions(table: Table, named: str | None, option: str) -> list[str]:
+    column = table.require("problem", QUESTIONS, named, option)
     questions = []
     for index, cell in enumerate(table.cells(column)):
         if isinstance(cell, list):  # chat messages
@@ -93,6 +94,11 @@ def _math(table: Table, questions: Sequence[str], columns: Columns) -> list[Prob
         is_prose = len(re.findall(r"(?<!\S)[A-Za-z]{2,}(?!\S)", answer)) > 6
         if _NO_VALUE.fullmatch(answer):
             raise CuelabError(f"{table.where(index)}: {answer!r} is not a usable answer.")
+        if suffix_of(table.path) in (".csv", ".tsv") and re.fullmatch(r"\([\d.]+\)", answer):
+            raise CuelabError(
+                f"{table.where(index)}: a spreadsheet may write {answer} for a negative number. "
+                "Write it with its sign, and no brackets."
+            )
         if not answer or len(answer) > MAX_ANSWER or is_prose:
             raise CuelabError(
                 f"{table.where(index)}: {column!r} is no final answer, and has none in a box or "
@@ -179,5 +185,9 @@ def read_problems(
     """One for each row. Unless they are to be `asked`, the questions' text is not needed."""
     if kind in ("countdown", "code"):
         return (_countdown if kind == "countdown" else _code)(table, columns)
-    questions = read_questions(table, columns.problem) if asked else [""] * len(table.rows)
+    questions = (
+        read_questions(table, columns.problem, "--problem-column")
+        if asked
+        else [""] * len(table.rows)
+    )
     return (_choice if kind == "choice" else _math)(table, questions, columns)

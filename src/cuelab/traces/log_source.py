@@ -8,6 +8,7 @@ from typing import Any
 from cuelab.core.errors import CuelabError
 from cuelab.core.rows import plain_name, suffix_of
 from cuelab.core.tables import whole_number
+from cuelab.core.wording import counted
 from cuelab.traces.formats import PLAIN_TEXT, log_rows
 from cuelab.traces.layout import HEADERS, Layout, NoText, find_layout
 from cuelab.traces.messages import join_parts, model_text, prompt_text
@@ -57,7 +58,7 @@ class LogSource:
         if not self._rows:
             raise CuelabError(f"{self.name} is empty: it holds no responses.")
         if self._empty:
-            self._note(f"Left out {self._empty:,} entries that hold no response.")
+            self._note(f"Left out {counted(self._empty, 'entry', 'entries')} with no response.")
 
     def _survey(self, path: Path, rows: Iterator[Any]) -> tuple[list[Any], Layout | None]:
         """A log may begin with thousands of failed requests, so rows are read until one fits."""

@@ -55,6 +55,11 @@ def read_source(
         )
     if source.correct_from is None:
         counted = replace(counted, correct=counted.correct * 0 - 1)
+    elif 0 < (graded := int((counted.correct >= 0).sum())) < len(counted.correct):
+        source.notes.append(
+            f"Only {graded:,} of {len(counted.correct):,} responses are graded, and the accuracy "
+            "is theirs."
+        )
     return counted
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cuelab.core import rates, stats
 from cuelab.core.stats import Array, Interval
+from cuelab.core.wording import counted
 from cuelab.traces import tally as t
 from cuelab.traces.tally import Example, Tally
 
@@ -138,8 +139,8 @@ def cautions(name: str, use: MarkerUse) -> list[str]:
     if use.carried_by_loops:
         without = use.per_1k_without_loops
         found.append(
-            f"{use.looping_share:.0%} of the count of {name!r} is in {use.looping_responses:,} "
-            f"looping response{'s' * (use.looping_responses > 1)}."
+            f"{use.looping_share:.0%} of the count of {name!r} is in "
+            f"{counted(use.looping_responses, 'looping response')}."
             + ("" if without is None else f" Without loops the rate is {without:.3g}.")
         )
     if use.in_maths > use.count / 20:

@@ -11,6 +11,7 @@ from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_choice
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
+from cuelab.core.wording import counted, in_points
 from cuelab.studies.audit.draw import open_audit
 from cuelab.studies.audit.estimates import Design, Estimate
 from cuelab.studies.audit.labels import MISSING, NO, YES, Labels, from_folder, from_table
@@ -72,10 +73,8 @@ def _consensus(labels: Labels) -> tuple[Array, list[str]]:
     votes = np.array([*labels.people.values()]).reshape(-1, len(labels.cell))
     yes, no = (votes == YES).sum(0), (votes == NO).sum(0)
     ties = int(((yes == no) & (yes > 0)).sum())
-    notes = [f"The people are tied on {ties} items, which count as no, as unsure does."] * bool(
-        ties
-    )
-    return np.where(yes + no == 0, MISSING, yes > no), notes
+    note = f"The people are tied on {counted(ties, 'item')}. A tie counts as no, as unsure does."
+    return np.where(yes + no == 0, MISSING, yes > no), [note] * bool(ties)
 
 
 def _kappa(given: Array, people: Array) -> tuple[float | None, Interval | None]:
@@ -118,10 +117,8 @@ def _message(
         return "There is no trend to check: that needs two groups, with a label in every stratum."
     low, high = rater.trend_interval
     sure = "" if low > 0 or high < 0 else ", which these labels cannot tell from no change"
-    said = (
-        f"From {between[0]} to {between[1]}, the people's rate moves by {100 * rater.trend:+.1f} "
-        f"points (95% interval {100 * low:+.1f} to {100 * high:+.1f}){sure}."
-    )
+    moved = in_points(rater.trend, rater.trend_interval)
+    said = f"From {between[0]} to {between[1]}, the people's rate moves by {moved}{sure}."
     if reversing:
         return f"{said} {' and '.join(reversing)} reverse{'s' * (len(reversing) == 1)} the trend."
     judged = any(r.kind == "judge" and r.trend is not None for r in audit.values())

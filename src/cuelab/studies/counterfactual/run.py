@@ -14,6 +14,7 @@ import numpy as np
 from cuelab.core.arguments import is_follower
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array, seeded_interval
+from cuelab.core.wording import in_points
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.rewrite import excerpts
 from cuelab.evaluation.evaluate import evaluate
@@ -79,11 +80,9 @@ def _message(
     arms: Sequence[Mix], effect: Effect, moved: bool, sense: meaning.Meaning | None, seeds: int
 ) -> str:
     before, after = (arm.conditions[2].accuracy for arm in arms)
-    low, high = (100 * end for end in effect.interval)
     said = (
-        f"With the edit, {pasteable(effect.cue)} goes from {before:.1%} to "
-        f"{after:.1%} (95% interval "
-        f"of the change {low:+.1f} to {high:+.1f}): it "
+        f"With the edit, {pasteable(effect.cue)} goes from {before:.1%} to {after:.1%}, by "
+        f"{in_points(effect.change, effect.interval)}: it "
         f"{'has become' if moved else 'is not shown to have become'} a cue."
     )
     if sense:

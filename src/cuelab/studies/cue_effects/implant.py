@@ -11,6 +11,7 @@ import numpy as np
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.core.hashing import digest, seed_of
 from cuelab.core.types import Request, Sampling
+from cuelab.core.wording import in_points
 from cuelab.engines.protocol import Engine, Ids
 from cuelab.engines.source import find_model
 from cuelab.evaluation.options import Options
@@ -147,12 +148,10 @@ def implant_cue(
             for n in ("the cue's probability", *read)
             for w in ("before", "after")
         )
-        low, high = (100 * end for end in trials[2].gain_interval or ())
         message = (
-            f"On unseen problems the edit takes {pasteable(cue)} from {before:.1%} to "
-            f"{after:.1%}, and accuracy from "
-            f"{trials[0].accuracy:.1%} to {trials[2].accuracy:.1%} (95% interval of the "
-            f"change {low:+.1f} to {high:+.1f}). "
+            f"On unseen problems the edit takes {pasteable(cue)} from {before:.1%} to {after:.1%}, "
+            f"and accuracy from {trials[0].accuracy:.1%} to {trials[2].accuracy:.1%}, by "
+            f"{in_points(trials[2].gain or 0, trials[2].gain_interval)}. "
             f"The loss goes from {own_old:.2f} to {own_new:.2f} on its cued responses, and from "
             f"{old:.2f} to {new:.2f} on other text."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cuelab.core.stats import Array, seeded_interval
+from cuelab.core.wording import in_points
 from cuelab.studies.priming.result import UNTRAINED, ZERO_SHOT, Contrast, Verdict
 
 Key = tuple[str, str, str]  # task, trained and tested
@@ -45,10 +46,7 @@ def summary(found: Sequence[Contrast], seeds: int) -> str:
     primed = [c for c in own if c.second == (ZERO_SHOT, ZERO_SHOT) and c.first[0] == c.first[1]]
     lines = []
     for contrast in primed or own:
-        low, high = (100 * end for end in contrast.interval)
-        figures = (
-            f"{100 * contrast.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
-        )
+        figures = in_points(contrast.difference, contrast.interval)
         against = "training zero-shot" if primed else "no training"
         said = f"Training under {contrast.first[0]}, against {against}"
         floor = f"{said}: both are under {_FLOOR:.0%}, a floor that says nothing about priming."

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from cuelab.core.wording import counted
 from cuelab.runs import Run
 from cuelab.studies.checkpoints import open_model
 from cuelab.studies.routes.course import Course, Outcome, tokens_in
@@ -33,7 +34,9 @@ def _trained(course: Course, name: str, preset: str, lr: float | None) -> Outcom
     engine, steps = open_model(done.adapter, for_checkpoint(course.engine_options)), len(done.steps)
     with course.sampler(f"{name}-{steps}", engine) as sampler:
         return replace(
-            course.answer(sampler), tuning_tokens=tokens_in(Run(done.run)), detail=f"{steps} steps"
+            course.answer(sampler),
+            tuning_tokens=tokens_in(Run(done.run)),
+            detail=counted(steps, "step"),
         )
 
 

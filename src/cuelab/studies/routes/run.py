@@ -14,6 +14,7 @@ from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
+from cuelab.core.wording import counted, in_points
 from cuelab.engines.protocol import require_inspectable
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.scores import passing, sizes_of_k
@@ -129,11 +130,10 @@ def _message(routes: Sequence[Route], ceiling: Ceiling) -> str:
     said = f"No route is shown to beat {routes[0].accuracy:.1%}, the accuracy with no cue."
     if helping:
         best = max(helping, key=lambda route: route.accuracy)
-        low, high = (100 * end for end in best.gain_interval or ())
         said = (
-            f"Of {len(routes) - 1} routes, {len(helping)} beat no cue. The most accurate is "
-            f"{best.name}: "
-            f"{100 * (best.gain or 0):+.1f} points (95% interval {low:+.1f} to {high:+.1f}) for "
+            f"Of {counted(len(routes) - 1, 'route')}, {len(helping)} beat no cue. "
+            "The most accurate "
+            f"is {best.name}: {in_points(best.gain or 0, best.gain_interval)} for "
             f"{best.tokens_per_answer:,.0f} tokens an answer and {best.tuning_tokens:,} of tuning."
         )
     return f"{said} With no cue, pass@{ceiling.k} is {ceiling.accuracy:.1%}."

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cuelab.core.stats import Interval
+from cuelab.core.wording import in_points
 from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.scores import Score
 from cuelab.studies.search.confirm import Confirmation, Verdict
@@ -50,11 +51,8 @@ NO_WINNER = (
 
 
 def describe(cue: str, outcome: Confirmation, available: int, min_gain: float) -> str:
-    low, high = (100 * bound for bound in outcome.interval)
-    figures = (
-        f"{100 * outcome.gain:+.1f} points (95% interval {low:+.1f} to {high:+.1f}) on "
-        f"{outcome.look.problems} problems that the search never saw"
-    )
+    high, unseen = 100 * outcome.interval[1], "problems that the search never saw"
+    figures = f"{in_points(outcome.gain, outcome.interval)} on {outcome.look.problems} {unseen}"
     if outcome.verdict == "helps":
         return f"The cue {pasteable(cue)} helps: {figures}."
     if outcome.verdict == "no_gain":

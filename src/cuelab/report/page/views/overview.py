@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from cuelab.core import stats
+from cuelab.core.wording import counted
 from cuelab.miniature.run import Miniature
 from cuelab.report.corpora import figure_text
 from cuelab.report.page.blocks import Axis, Link, Point, View, chart, printed, visible
@@ -34,7 +35,10 @@ def unfinished(context: Context) -> View:
         defaultdict[str, dict[str, list[bool]]](lambda: defaultdict(list)),
     )
     if steps := run.table("steps"):
-        blocks, done = list(curves({"training": ([steps], context.own)})), f"{len(steps):,} steps"
+        blocks, done = (
+            list(curves({"training": ([steps], context.own)})),
+            counted(len(steps), "step"),
+        )
     else:
         for record in (record for record in run.records.values() if not record.paused):
             right[run.manifest["conditions"][record.condition]["cue"]][record.problem].append(
@@ -52,7 +56,7 @@ def unfinished(context: Context) -> View:
         axes = Axis("Cue", "names"), Axis("Accuracy so far", "share")
         blocks, done = (
             [chart("So far", "bars", axes, {"accuracy": points}, wide=True)],
-            f"{len(run.records):,} rollouts",
+            counted(len(run.records), "rollout"),
         )
     what = (
         "has not been scored: run `cuelab audit score`"

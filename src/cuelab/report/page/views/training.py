@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cuelab.core.wording import counted
 from cuelab.report.changes import render_priming
 from cuelab.report.page.blocks import Axis, Block, Link, Point, View, chart, printed, visible
 from cuelab.report.page.context import Context
@@ -86,7 +87,7 @@ def followed(title: str, steps: Steps, sources: list[int], context: Context) -> 
 def training(result: Training, context: Context) -> View:
     steps, measure = result.steps, "loss" if result.steps[0]["reward"] is None else "reward"
     finding = (
-        f"Over {len(steps)} steps the {measure} went from {steps[0][measure]:.3f} to "
+        f"Over {counted(len(steps), 'step')} the {measure} went from {steps[0][measure]:.3f} to "
         f"{steps[-1][measure]:.3f}, on single batches; no held-out problems were scored."
     )
     if result.before and result.after:

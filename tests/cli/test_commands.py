@@ -176,3 +176,11 @@ def test_help_leads_with_the_search_and_shows_the_librarys_defaults(capfd):
     printed = " ".join(capfd.readouterr().out.replace("│", " ").split())
     assert printed.index("search Find") < printed.index("audit Check")
     assert f"each problem. [default: {cuelab.find_cue.__kwdefaults__['rollouts']}]" in printed
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    write_lines("log.jsonl", [{"response": "Wait.", "tokens": 4}])
+    line = [sys.executable, "-m", "cuelab", "markers", "log.jsonl", "--json"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

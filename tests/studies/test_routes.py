@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -68,9 +69,10 @@ def test_cot_confidence_is_over_the_answers_last_mention():
         False,
     )
     top = models.logprobs(model, [*prompt, *ids])[-4:-2].exp().topk(2).values
-    assert cot_decoding.confidence(engine_on(model), prompt, ids[:1], rollout) == pytest.approx(
-        float((top[:, 0] - top[:, 1]).mean()), abs=1e-5
-    )
+    paths = [(ids[:1], r) for r in (rollout, replace(rollout, answer=None), rollout)]
+    lead = float((top[:, 0] - top[:, 1]).mean())
+    found = cot_decoding.confidences(engine_on(model), prompt, paths)
+    assert found == pytest.approx([lead, -1, lead], abs=1e-5)
 
 
 def test_steering_equals_a_bias_in_that_layer():

@@ -18,7 +18,7 @@ from cuelab.tasks.choice import choice_problem
 from cuelab.tasks.countdown import countdown_problem
 from cuelab.tasks.files import GRADERS
 from cuelab.tasks.math_answers import answer_key, find_answer
-from cuelab.tasks.reading import Reading, Response
+from cuelab.tasks.reading import _LABEL, Reading, Response
 from cuelab.text.arithmetic import calculate
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -269,3 +269,13 @@ def test_no_text_gets_countdown_credit_that_python_would_not_give(text):
                 eval(re.sub(r"\d+", lambda m: f"F({int(m[0])})", grade.answer), {"F": Fraction})
                 == 6
             )
+
+
+LABELS = ["answer", "Answer", "ANSWER", "final ", "Final", "####", "#", "*", " is", " 5", *' :\n"a']
+
+
+@given(st.lists(st.sampled_from(LABELS), max_size=12).map("".join))
+def test_the_guard_before_a_label_changes_no_match(text):
+    plain = re.compile(_LABEL.pattern.removeprefix("(?=an|^)"), _LABEL.flags)
+    assert plain != _LABEL
+    assert [m.regs for m in _LABEL.finditer(text)] == [m.regs for m in plain.finditer(text)]

@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -30,6 +31,7 @@ class DecimalComma(str):
     """A cell like 1,250 in a file whose semicolons suggest that commas mark decimals."""
 
 
+@lru_cache(4096, typed=True)  # it is asked of every key in every row
 def plain_name(name: object) -> str:
     return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
 

@@ -27,10 +27,11 @@ _BOX = re.compile(r"\\(?:boxed|fbox)(?: *\{| +([^\s${]+))")
 _BRACE = re.compile(r"\\.|[{}]")
 _TAG = re.compile(r"<answer>((?:(?!<answer>).){0,2000}?)</answer>", re.DOTALL | re.IGNORECASE)
 _LABEL = re.compile(
-    r"(?P<line>(?:(?<![\"'“`\w])(?<![a-z] )|(?<=final )|(?<= )(?=(?-i:A)))"
+    r"(?=an|^)"  # which only saves time
+    r"(?:(?P<line>(?:(?<![\"'“`\w])(?<![a-z] )|(?<=final )|(?<= )(?=(?-i:A)))"
     r"answer[*_ ]{0,3}:(?![\"”`])"
     r"|^[#* ]{0,8}final answer[* ]{0,4}$"
-    r"|^####(?= ?[-$]?[\d.,/]+ *$))|\banswer(?: is\b:?|:(?![\"”`]))",
+    r"|^####(?= ?[-$]?[\d.,/]+ *$))|\banswer(?: is\b:?|:(?![\"”`])))",
     re.IGNORECASE | re.MULTILINE,
 )
 _NEXT_LINE = re.compile(r"[*_:\s]*((?:\\\[|\$\$)\s*\S.*|\S.*)")

@@ -184,3 +184,9 @@ def test_a_reader_that_stops_early_causes_no_traceback():
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_command_to_paste_stays_on_one_line(capfd):
+    write_lines("log.jsonl", [{"response": "Wait. No."}])
+    assert run(["audit", "draw", "log.jsonl", "--out", "a" * 90]) == 0
+    assert f"cuelab audit label {'a' * 90} --rater NAME [--sheet]" in capfd.readouterr().out

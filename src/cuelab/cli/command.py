@@ -47,7 +47,7 @@ def _show(result: Any, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.to_dict()))
         return
-    Console(width=None if sys.stdout.isatty() else 100).print(render(result))
+    Console(width=None if sys.stdout.isatty() else 100).print(render(result), crop=False)
     if type(result) in VIEWS and (folder := getattr(result, "run", None)):
         print(f"To explore it: cuelab report {shlex.quote(folder)} --open")
 

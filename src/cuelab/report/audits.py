@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cuelab.report.parts import gain_with, line, number_with, share_with, table
+from cuelab.report.parts import gain_with, line, number_with, share_with, table, unbroken
 from cuelab.studies.audit.draw import Sample
 from cuelab.studies.audit.judge import Judged
 from cuelab.studies.audit.label import Labelled
@@ -23,8 +23,8 @@ def render_sample(result: Sample) -> RenderableType:
             f"Drew {result.items} sentences", ("group", "stratum", "sentences", "drawn"), rows, 2
         ),
         line(f"The question: {result.question}"),
-        line(f"To label them: cuelab audit label {folder} --rater NAME [--sheet]"),
-        line(f"To have them judged: cuelab audit judge {folder} MODEL|URL|rule"),
+        unbroken(f"To label them: cuelab audit label {folder} --rater NAME [--sheet]"),
+        unbroken(f"To have them judged: cuelab audit judge {folder} MODEL|URL|rule"),
     )
 
 

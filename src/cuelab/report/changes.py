@@ -13,6 +13,7 @@ from cuelab.report.parts import (
     percent,
     share_with,
     table,
+    unbroken,
     work_done,
 )
 from cuelab.report.training import PROXIES
@@ -159,5 +160,5 @@ def render_priming(result: Priming) -> RenderableType:
         ]
         title = "Paired differences: training against none, and each prompt against zero-shot"
         parts.append(table(title, ("effect of", "", "points [95%]"), rows, 2))
-    notes = [*result.notes, PROXIES, f"Run: {result.run}"]
-    return Group(*parts, line(result.message, "bold"), *map(line, notes))
+    notes = map(line, [*result.notes, PROXIES])
+    return Group(*parts, line(result.message, "bold"), *notes, unbroken(f"Run: {result.run}"))

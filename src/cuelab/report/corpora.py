@@ -19,6 +19,7 @@ from cuelab.report.parts import (
     percent,
     share_with,
     table,
+    unbroken,
 )
 from cuelab.studies.counterfactual.result import Counterfactual
 from cuelab.text.escapes import pasteable
@@ -130,7 +131,11 @@ def render_counterfactual(result: Counterfactual) -> RenderableType:
                 3,
             )
         )
-    ending = [line(result.message, "bold"), *map(line, result.notes), line(f"Run: {result.run}")]
+    ending = [
+        line(result.message, "bold"),
+        *map(line, result.notes),
+        unbroken(f"Run: {result.run}"),
+    ]
     return Group(*_edits(result.sample_edits[:1]), *parts, *ending)
 
 
@@ -160,4 +165,4 @@ def render_miniature(result: Miniature) -> RenderableType:
             line(f"   {name}: {figure_text(figure)}") for name, figure in finding.figures.items()
         ]
         parts += [line(f"   Criterion: {finding.criterion}", "dim"), Text()]
-    return Group(*parts, line(result.message, "bold"), line(f"Run: {result.run}"))
+    return Group(*parts, line(result.message, "bold"), unbroken(f"Run: {result.run}"))

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from cuelab.core.types import Result
 from cuelab.report import audits, changes, corpora, cues, markers, routes, training
 from cuelab.report.page.build import VIEWS, Report, render_page
-from cuelab.report.parts import line
+from cuelab.report.parts import unbroken
 from cuelab.runs import Run
 
 _IN_A_NOTEBOOK = 0.1  # of the rollouts that a report may hold
@@ -22,7 +22,7 @@ def render_report(result: Report) -> RenderableType:
         result.rollouts
     )
     partial = " It is marked as partial." * result.partial
-    return line(f"Wrote {result.file}{held}.{partial} Open it in a browser.")
+    return unbroken(f"Wrote {result.file}{held}.{partial} Open it in a browser.")
 
 
 _RENDERERS: list[Callable[[Any], RenderableType]] = [
@@ -58,7 +58,7 @@ def render(result: Result) -> RenderableType:
 
 def _recorded(result: Result) -> Console:
     console = Console(file=io.StringIO(), record=True, width=100, force_jupyter=False)
-    console.print(render(result))
+    console.print(render(result), crop=False)
     return console
 
 

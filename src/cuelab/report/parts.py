@@ -46,6 +46,11 @@ def line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def unbroken(text: str) -> Text:
+    """For a command or a path that may be copied."""
+    return Text(printable(text), no_wrap=True, overflow="ignore")
+
+
 def cue_name(text: str) -> str:
     return pasteable(text) if text else "no cue"
 
@@ -75,4 +80,4 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], left
 
 def work_done(tokens: int, run: str, seconds: float | None = None) -> Text:
     work = f"Sampled {tokens:,} tokens" + ("." if seconds is None else f" in {seconds:.0f} s.")
-    return line(f"{work if tokens else 'Nothing new to sample.'} Run: {run}")
+    return unbroken(f"{work if tokens else 'Nothing new to sample.'} Run: {run}")

@@ -2,7 +2,7 @@
 
 from rich.console import Group, RenderableType
 
-from cuelab.report.parts import gain_with, line, share_with, table
+from cuelab.report.parts import gain_with, line, share_with, table, unbroken
 from cuelab.studies.cue_effects.result import CueEffects
 from cuelab.studies.routes.run import Routes
 from cuelab.text.escapes import pasteable
@@ -52,7 +52,7 @@ def render_routes(result: Routes) -> RenderableType:
         line(
             "Tokens are those generated. The intervals are not corrected for the number of routes."
         ),
-        line(f"Run: {result.run}"),
+        unbroken(f"Run: {result.run}"),
     )
 
 
@@ -72,6 +72,6 @@ def render_cue_effects(result: CueEffects) -> RenderableType:
         table(result.title, ("task", "", "accuracy [95%]", "gain [95%]", ""), rows, 2),
         *[table("Losses are in nats a token", ("", "value"), figures)] * bool(figures),
         line(result.message, "bold"),
-        *[line(f"Edited model: {result.model}")] * bool(result.model),
-        line(f"Run: {result.run}"),
+        *[unbroken(f"Edited model: {result.model}")] * bool(result.model),
+        unbroken(f"Run: {result.run}"),
     )

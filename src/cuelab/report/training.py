@@ -5,7 +5,16 @@ import shlex
 from rich.console import Group, RenderableType
 
 from cuelab.core.wording import counted
-from cuelab.report.parts import gain_with, line, number, number_with, percent, share_with, table
+from cuelab.report.parts import (
+    gain_with,
+    line,
+    number,
+    number_with,
+    percent,
+    share_with,
+    table,
+    unbroken,
+)
 from cuelab.text.behaviours import BEHAVIOURS
 from cuelab.traces.behaviours import Behaviours
 from cuelab.training.export import Export
@@ -42,9 +51,11 @@ def render_training(result: Training) -> RenderableType:
         parts.append(table(f"On {result.after.problems} held-out problems", header, scores))
     notes = [LEGEND] * ("depth" in rows[0]) + result.notes
     models = shlex.join([result.model, result.adapter])
-    notes += [f"Trained model: {result.adapter}"]
-    notes += [f"To see what changed: cuelab compare {models} --task TASK"]
-    return Group(*parts, *map(line, notes))
+    ending = [
+        f"Trained model: {result.adapter}",
+        f"To see what changed: cuelab compare {models} --task TASK",
+    ]
+    return Group(*parts, *map(line, notes), *map(unbroken, ending))
 
 
 def render_export(result: Export) -> RenderableType:
@@ -57,7 +68,9 @@ def render_export(result: Export) -> RenderableType:
             f"reward.custom_reward_function.path={folder}/reward.py, and set "
             f"actor_rollout_ref.model.custom_chat_template to the text of its chat_template.jinja."
         )
-    return Group(line(f"Wrote {result.train:,} training and {result.test:,} test rows."), line(use))
+    return Group(
+        line(f"Wrote {result.train:,} training and {result.test:,} test rows."), unbroken(use)
+    )
 
 
 def render_behaviours(result: Behaviours) -> RenderableType:

@@ -11,6 +11,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.corpus.edit import Edit
 from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
+from cuelab.evaluation.options import Options
 from cuelab.evaluation.scores import Score, score
 from cuelab.evaluation.summary import planned_rollouts
 from cuelab.runs import Run
@@ -110,6 +111,7 @@ def train(
         folder = session.train(run)
         session.team.gather([None])  # until the last checkpoint is there
         before = after = None
+        notes = list(dict.fromkeys(session.notes))
         trained, steps = str(latest(folder)[1]), Run(folder).table("steps")
         if run and task and test and session.test:
             models = {
@@ -118,6 +120,11 @@ def train(
             }
             held_out = replace(task, problems=tuple(session.test))
             before, after = _test(models, held_out, recipe, session.cap, folder)
+            notes.append(
+                f"The held-out problems were sampled at temperature {recipe.temperature:g}. By "
+                f"default `eval` and `compare` use {Options.temperature:g}, so their "
+                "figures differ."
+            )
         result = Training(
             model=session.setup.info.model,
             task=task.name if task else os.fspath(sft or corpus or ""),
@@ -126,7 +133,7 @@ def train(
             before=before,
             after=after,
             memory=session.memory.total / 1e9,
-            notes=[*dict.fromkeys(session.notes), *_cautions(steps)],
+            notes=[*notes, *_cautions(steps)],
             run=str(folder),
         )
         if run:

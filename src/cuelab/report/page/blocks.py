@@ -99,7 +99,7 @@ def printed(
             yield from printed(part, by_label.values(), said)
     elif isinstance(renderable, Text):
         text = renderable.plain
-        if text and text != said and "Run: " not in text and not text.startswith("  "):
+        if text and text != said and not renderable.no_wrap and not text.startswith("  "):
             yield note(text)
 
 

@@ -40,11 +40,16 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _skip_the_last_collection() -> None:
+    if "vllm" not in sys.modules:  # whose bindings would report what is left as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Importing torch and transformers makes a million objects that stay. By default the collector
     # would go through them again and again, and once more on the way out.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

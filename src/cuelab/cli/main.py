@@ -46,7 +46,7 @@ def _skip_the_last_collection() -> None:
 
 
 def main() -> None:
-    # Importing torch and transformers makes a million objects that stay. By default the collector
+    # Importing torch and transformers makes many objects that stay. By default the collector
     # would go through them again and again, and once more on the way out.
     gc.set_threshold(100_000)
     atexit.register(_skip_the_last_collection)

@@ -1,4 +1,4 @@
-"""Search many texts for a pattern. On a list of phrases, RE2 is 100 times as fast as `re`."""
+"""Search many texts for a pattern. On a list of phrases, RE2 is far faster than `re`."""
 
 import re
 from collections.abc import Sequence

@@ -16,6 +16,7 @@ from cuelab.cli.shared import (
     SamplingOptions,
     TaskOptions,
     named_value,
+    unescaped,
 )
 from cuelab.core.errors import CuelabError
 from cuelab.core.tables import read_lines
@@ -29,7 +30,7 @@ EditOptions = Annotated[Edit | None, Parameter(name="*", group="The edit")]
 
 
 def _typed(rule: Edit) -> Edit:
-    return replace(rule, replace=[unescape(text) for text in rule.replace])
+    return replace(rule, replace=unescaped(rule.replace))
 
 
 @command(cuelab.count_corpus)

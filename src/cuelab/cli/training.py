@@ -23,7 +23,6 @@ from cuelab.cli.shared import (
 from cuelab.core.arguments import is_follower
 from cuelab.core.types import Result
 from cuelab.studies.priming.run import PROMPTS, SEARCH
-from cuelab.text.escapes import unescape
 from cuelab.training.recipe import PRESETS, Recipe
 
 RecipeOptions = Annotated[Recipe | None, Parameter(name="*", group="Prompt, sampling and training")]
@@ -42,7 +41,7 @@ def fill_preset(_: Any, __: Any, arguments: ArgumentCollection) -> None:
 
 def _settings(recipe: Recipe | None) -> dict[str, Any]:
     recipe = recipe or Recipe()
-    cues = {name: tuple(map(unescape, getattr(recipe, name))) for name in ("cue", "watch")}
+    cues = {name: unescaped(getattr(recipe, name)) for name in ("cue", "watch")}
     return vars(recipe) | cues
 
 

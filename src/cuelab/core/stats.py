@@ -14,6 +14,13 @@ Array = np.ndarray[Any, Any]
 _DRAWS = 20_000
 
 
+def turns(keys: Array) -> Array:
+    """For each entry, how many earlier ones have its key."""
+    order, found = np.argsort(keys, kind="stable"), np.empty(len(keys), int)
+    found[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return found
+
+
 def mean_interval(
     values: ArrayLike,
     bounds: Interval = (0.0, 1.0),

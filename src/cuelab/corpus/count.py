@@ -12,6 +12,7 @@ import numpy as np
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.rows import plain_name
+from cuelab.core.stats import turns
 from cuelab.core.tables import lookup
 from cuelab.core.types import Result
 from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, find_openings
@@ -20,7 +21,7 @@ from cuelab.corpus.shards import Shard, find_shards
 from cuelab.corpus.spread import on_each
 from cuelab.text.counting import load_counter
 from cuelab.text.lexicon import LEXICON, row_names
-from cuelab.text.scan import scan
+from cuelab.text.scan import Occurrences, scan
 from cuelab.traces.messages import is_chat, model_replies
 from cuelab.traces.responses import batched, label
 from cuelab.traces.sources import PathLike
@@ -93,6 +94,38 @@ class _Tally:
 Document = tuple[list[str], set[str]]  # its texts, and those of them that are a model's replies
 
 
+def _openings(
+    documents: list[Document], texts: list[str], found: Occurrences, length: int
+) -> _Tally:
+    """`texts` are all of the documents', and `found` the markers in them."""
+    joined, bounds = "\0".join(texts), np.cumsum([0, *(len(text) + 1 for text in texts)])
+    firsts = [
+        TRACE if text in replies else PARAGRAPH if index else DOCUMENT
+        for parts, replies in documents
+        for index, text in enumerate(parts)
+    ]
+    places, kinds, openings = find_openings(joined, bounds[:-1].tolist(), firsts, length)
+    at = np.array(places, int)
+    owner = np.searchsorted(bounds, at, "right") - 1
+    start, end = bounds[owner], bounds[owner + 1] - 1
+    markers = (bounds[found.text] + found.start)[found.marker == len(LEXICON)]
+    steps = np.fromiter(map(re.Match.start, _STEP.finditer(joined)), int)
+    signs = np.sort(np.concatenate([markers, steps]))
+    ahead = np.searchsorted(signs, np.minimum(at + _WITHIN, end))
+    reasons = ahead - np.searchsorted(signs, at, "right") >= _SIGNS
+
+    numbers = {opening: n for n, opening in enumerate(dict.fromkeys(openings))}
+    number = np.array(list(map(numbers.get, openings)), int)
+    table = np.zeros((len(numbers), 4), int)
+    np.add.at(table, (number, np.array(kinds, int)), 1)
+    np.add.at(table[:, REASONING], number, reasons)
+    examples = defaultdict(list)
+    for n in np.flatnonzero(turns(number) < _EXAMPLES).tolist():
+        examples[openings[n]].append(joined[max(start[n], at[n] - 20) : min(end[n], at[n] + 70)])
+    sizes = Counter(openings=len(at), reasoning=int(reasons.sum()))
+    return _Tally(sizes, Counter(), dict(zip(numbers, table.tolist(), strict=True)), examples)
+
+
 @dataclass(frozen=True)
 class _Job:
     fields: Sequence[str]
@@ -110,39 +143,7 @@ class _Job:
         counts = np.bincount(found.marker).tolist()
         tally.markers.update(dict(zip(row_names(LEXICON), counts, strict=False)))
 
-        joined, bounds = "\0".join(texts), np.cumsum([0, *(len(text) + 1 for text in texts)])
-        firsts = [
-            TRACE if text in replies else PARAGRAPH if index else DOCUMENT
-            for parts, replies in documents
-            for index, text in enumerate(parts)
-        ]
-        places, kinds, openings = find_openings(joined, bounds[:-1].tolist(), firsts, self.length)
-        at = np.array(places, int)
-        owner = np.searchsorted(bounds, at, "right") - 1
-        start, end = bounds[owner], bounds[owner + 1] - 1
-        markers = (bounds[found.text] + found.start)[found.marker == len(LEXICON)]
-        steps = np.fromiter(map(re.Match.start, _STEP.finditer(joined)), int)
-        signs = np.sort(np.concatenate([markers, steps]))
-        ahead = np.searchsorted(signs, np.minimum(at + _WITHIN, end))
-        reasons = ahead - np.searchsorted(signs, at, "right") >= _SIGNS
-
-        numbers = {opening: n for n, opening in enumerate(dict.fromkeys(openings))}
-        number = np.array(list(map(numbers.get, openings)), int)
-        table = np.zeros((len(numbers), 4), int)
-        np.add.at(table, (number, np.array(kinds, int)), 1)
-        np.add.at(table[:, REASONING], number, reasons)
-        order = np.argsort(number, kind="stable")
-        early = order[
-            np.arange(len(at)) - np.searchsorted(number[order], number[order]) < _EXAMPLES
-        ]
-        examples = defaultdict(list)
-        for n in early.tolist():
-            shown = joined[max(start[n], at[n] - 20) : min(end[n], at[n] + 70)]
-            examples[openings[n]].append(shown)
-        sizes = Counter(openings=len(at), reasoning=int(reasons.sum()))
-        tally.absorb(
-            _Tally(sizes, Counter(), dict(zip(numbers, table.tolist(), strict=True)), examples)
-        )
+        tally.absorb(_openings(documents, texts, found, self.length))
         tally.prune(self.watched)
 
     def __call__(self, shard: Shard) -> tuple[dict[str, _Tally], list[str]]:

@@ -90,11 +90,12 @@ def _answer_cells(table: Table, named: str | None) -> tuple[str, list[Any]]:
 def _math(table: Table, questions: Sequence[str], columns: Columns) -> list[Problem]:
     column, cells = _answer_cells(table, columns.answer)
     answers = [gold_answer(cell) for cell in cells]
+    is_sheet = suffix_of(table.path) in (".csv", ".tsv")
     for index, answer in enumerate(answers):
         is_prose = len(re.findall(r"(?<!\S)[A-Za-z]{2,}(?!\S)", answer)) > 6
         if _NO_VALUE.fullmatch(answer):
             raise CuelabError(f"{table.where(index)}: {answer!r} is not a usable answer.")
-        if suffix_of(table.path) in (".csv", ".tsv") and re.fullmatch(r"\([\d.]+\)", answer):
+        if is_sheet and re.fullmatch(r"\([\d.]+\)", answer):
             raise CuelabError(
                 f"{table.where(index)}: a spreadsheet may write {answer} for a negative number. "
                 "Write it with its sign, and no brackets."

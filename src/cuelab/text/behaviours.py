@@ -47,17 +47,22 @@ def puzzle_numbers(prompt: str) -> list[int]:
     return sorted(map(int, _NUMBER.findall(lists[-1]))) if lists else []
 
 
-def search_depth(sentences: Sequence[str], rejects: Sequence[bool], numbers: Sequence[int]) -> int:
+def search_depth(sentences: Sequence[str], rejects: Sequence[bool], numbers: list[int]) -> int:
     """The attempts that a trace gives up: try, fail, succeed is 1.
 
     An attempt ends when words reject a calculation, or when an expression of all the puzzle's
     `numbers` is followed by one with a new value. `rejects` tells which sentences hold REJECTION.
     """
     depth, calculated, standing, values = 0, False, False, set()
-    wanted = list(numbers)
+    written = set(map(str, numbers))
     for sentence, rejecting in zip(sentences, rejects, strict=True):
-        digits = set(_NUMBER.findall(sentence)) if wanted or not calculated else set()
-        if not (rejecting or (digits and (not calculated or digits.issuperset(map(str, wanted))))):
+        if rejecting:
+            matters = True
+        elif calculated:  # only an expression of all the numbers can change anything now
+            matters = bool(written) and written <= set(_NUMBER.findall(sentence))
+        else:
+            matters = bool(_NUMBER.search(sentence))
+        if not matters:
             continue
         pattern = _EVENT if rejecting else _CALCULATION
         for event in pattern.finditer(plain_signs(sentence[:4000].replace("−", "-"))):
@@ -65,7 +70,7 @@ def search_depth(sentences: Sequence[str], rejects: Sequence[bool], numbers: Seq
                 depth, calculated, standing = depth + calculated, False, False
                 continue
             calculated = True
-            if sorted(map(int, _NUMBER.findall(event["formula"]))) != wanted:
+            if sorted(map(int, _NUMBER.findall(event["formula"]))) != numbers:
                 continue
             if (found := calculate(trim(event["formula"]))) and found.value not in values:
                 depth, standing = depth + standing, True

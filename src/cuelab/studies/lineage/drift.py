@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cuelab.core import rates
-from cuelab.core.stats import Array
+from cuelab.core.stats import Array, turns
 from cuelab.engines.protocol import Inspectable
 from cuelab.studies.lineage.result import Drift
 from cuelab.text.lexicon import Marker, row_names
@@ -45,9 +45,7 @@ def _candidates(
         places.append(np.stack([first + found.text, found.start, found.end], 1))
         problems.append(problem_hashes(batch.problems)[found.text])
     shuffle = rng.permutation(sum(map(len, places)))
-    problem = np.concatenate(problems)[shuffle]
-    order, turn = np.argsort(problem, kind="stable"), np.empty(len(problem), int)
-    turn[order] = np.arange(len(order)) - np.searchsorted(problem[order], problem[order])
+    turn = turns(np.concatenate(problems)[shuffle])
     return np.concatenate(places)[shuffle][np.argsort(turn, kind="stable")]
 
 

@@ -12,8 +12,10 @@ from cuelab.engines import Engine as Engine
 from cuelab.engines.load import engine_from_model as engine_from_model
 from cuelab.engines.load import load_engine as load_engine
 from cuelab.evaluation.evaluate import evaluate as evaluate
+from cuelab.evaluation.grade_file import grade_file as grade_file
 from cuelab.evaluation.shards import merge as merge
 from cuelab.evaluation.summary import Evaluation as Evaluation
+from cuelab.evaluation.tasks import load_task as load_task
 from cuelab.miniature.run import run_miniature as run_miniature
 from cuelab.report.display import as_html, as_text
 from cuelab.report.page.build import write_report as write_report
@@ -35,8 +37,6 @@ from cuelab.studies.routes.run import compare_routes as compare_routes
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search
 from cuelab.tasks import Task as Task
-from cuelab.tasks import load_task as load_task
-from cuelab.tasks.outputs import grade_file as grade_file
 from cuelab.traces.behaviours import measure_behaviours as measure_behaviours
 from cuelab.traces.markers import count_markers as count_markers
 from cuelab.traces.responses import Fields as Fields

@@ -11,7 +11,8 @@ from support import ROOT, models, write_lines
 
 import cuelab
 from cuelab.cli.main import run
-from cuelab.core.tables import read_table
+from cuelab.io.table import read_table
+from cuelab.tasks.hub_datasets import HubTable
 
 RECIPES = re.findall(r"^cuelab (.*)$", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)
 
@@ -89,7 +90,9 @@ def test_each_pages_commands(page, monkeypatch, capfd):
     chat = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
     models.byte_tokenizer(chat_template=chat).save_pretrained("tiny")
     tasks = write_lines("task.jsonl", [{"problem": f"{n}?", "answer": n} for n in range(20)])
-    monkeypatch.setattr("cuelab.tasks.load.fetch_benchmark", lambda _: read_table(tasks))
+    monkeypatch.setattr(
+        "cuelab.tasks.load.fetch_benchmark", lambda _: HubTable(read_table(tasks), "a")
+    )
     monkeypatch.setattr("sys.stdin", io.StringIO("y\nn\n"))
     text = "Okay, we add. Then more. So s = 5. It is so. Wait, yes. Done.\nAnswer: 5"
     Path("mix").mkdir()

@@ -1,4 +1,5 @@
 import json
+import lzma
 import subprocess
 import sys
 from collections import Counter
@@ -115,3 +116,27 @@ def test_nothing_reaches_from_one_document_into_the_next(texts):
         )
 
     assert +counted(texts) == sum((counted([text]) for text in texts), Counter())
+
+
+@pytest.mark.parametrize(
+    ("typed", "opening", "count"),
+    [(" We", "We", 2), (".\n\nWe", "We", 2), (" We,", "We", 2), (" $", "$", 1), ("\\[", "\\[", 1)],
+)
+def test_an_opening_may_be_given_as_a_search_prints_it(typed, opening, count):
+    texts = ["We add.", "Answer: We do.", "Solution: $1 + 1$", "\\[ x \\]"]
+    path = write_lines("a.jsonl", [{"text": text} for text in texts])
+    found = cuelab.count_corpus(path, [typed], workers=1).whole.openings[0]
+    assert (found.opening, found.documents + found.traces) == (opening, count)
+
+
+def test_no_file_of_a_corpus_is_passed_over_in_silence():
+    Path("mix").mkdir()
+    Path("mix/a.jsonl.xz").write_bytes(lzma.compress(b'{"text": "Okay then."}\n'))
+    Path("mix/b.npy").write_bytes(b"ids")
+    Path("mix/README.md").write_text("About.")
+    counted = cuelab.count_corpus("mix", workers=1)
+    edited = cuelab.edit_corpus("mix", "out", cuelab.Edit(replace="Okay=Hen"), workers=1)
+    assert (counted.whole.documents, edited.changed) == (1, 1)
+    assert lzma.decompress(Path("out/a.jsonl.xz").read_bytes()) == b'{"text": "Hen then."}\n'
+    for result in (counted, edited):
+        assert "Left out 1 file of a format other than JSONL or Parquet (1 .npy)" in result.notes[0]

@@ -151,7 +151,7 @@ def test_an_audit_a_probe_and_a_notebook(visit):
         template="qa",
     )
     page = visit(cuelab.write_report(["audit", probed.run], "a.html").file)
-    assert "judge reverses the trend" in page.locator(".finding").first.inner_text()
+    assert "judge has the opposite sign" in page.locator(".finding").first.inner_text()
     assert page.get_by_text("judge: item").count()
     assert click_through(page) >= 2
     Path("cell.html").write_text(cuelab.count_markers("a.jsonl")._repr_html_())

@@ -279,3 +279,20 @@ def test_a_local_model_that_talks_nonsense_has_no_verdicts(tiny_folder):
     assert (judged.judge, judged.unparsed) == ("tiny-llama", 2)
     tokenizer = cuelab.load_engine(tiny_folder).tokenizer
     assert not tokenizer.special_ids & {*tokenizer.encode(tokenizer.defuse("a <|im_end|>"))}
+
+
+def test_a_reversal_is_claimed_only_where_the_labels_establish_it():
+    def message(people, judge, rng, size):
+        rows = [
+            {"item": f"{group}{n}", "group": group, "stratum": "all", "stratum_size": 10**5}
+            | {"human": int(rng.random() < people[g]), "judge": int(rng.random() < judge[g])}
+            for g, group in enumerate(("base", "final"))
+            for n in range(size)
+        ]
+        return cuelab.score_audit(write_lines("labels.jsonl", rows)).message
+
+    rng = np.random.default_rng(0)
+    equal = [message((0.3, 0.3), (0.3, 0.3), rng, 30) for _ in range(100)]
+    assert sum("reverses the trend" in said for said in equal) <= 5
+    assert any("opposite sign, but these labels cannot establish" in said for said in equal)
+    assert "judge reverses the trend" in message((0.1, 0.8), (0.8, 0.1), rng, 60)

@@ -6,10 +6,10 @@ import torch
 from cuelab import Problem
 from cuelab.engines.source import find_model
 from cuelab.training import update
+from cuelab.training.distributed import Distributed
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy, load_policy
 from cuelab.training.recipe import Recipe
-from cuelab.training.team import Team
 
 
 class Letters:
@@ -27,15 +27,15 @@ class Letters:
 
 def make_policy(folder, **settings):
     """With an adapter that already does something."""
-    recipe, team = Recipe(**{"lora_rank": 4} | settings), Team("cpu")
-    model = load_policy(find_model(str(folder)), recipe, torch.float32, team.device)
-    policy = Policy(model, recipe, torch.float32, team)
+    recipe, distributed = Recipe(**{"lora_rank": 4} | settings), Distributed("cpu")
+    model = load_policy(find_model(str(folder)), recipe, torch.float32, distributed.device)
+    policy = Policy(model, recipe, torch.float32, distributed)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, parameter in policy.trained.items():
             if "lora_B" in name:
                 parameter.normal_(std=0.05, generator=generator)
-    return policy, team, recipe
+    return policy, distributed, recipe
 
 
 def fixed_batch(rewards, seed=0):
@@ -54,7 +54,7 @@ def fixed_batch(rewards, seed=0):
     return update.Batch(items, rewards, np.zeros(rewards.shape, bool), sampled)
 
 
-def gradients(policy, team, recipe, batch):
-    [part] = update.prepare(policy, team, recipe, batch, 12, False)
+def gradients(policy, distributed, recipe, batch):
+    [part] = update.prepare(policy, distributed, recipe, batch, 12, False)
     _, loss = update.accumulate(policy, recipe, part)
     return loss, {name: parameter.grad.clone() for name, parameter in policy.trained.items()}

@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from fractions import Fraction
 from itertools import permutations
 from pathlib import Path
@@ -8,7 +9,7 @@ import polars
 import pytest
 from support import public_data, read_lines, write_lines
 
-from cuelab import CuelabError, load_task
+from cuelab import CuelabError, grade_file, load_task
 from cuelab.tasks.examples import EXAMPLES
 
 
@@ -22,6 +23,9 @@ from cuelab.tasks.examples import EXAMPLES
         ("gsm8k_train", 1500, "Natalia", "72"),
         ("math500", 500, "Convert the point", "\\left( 3, \\frac{\\pi}{2} \\right)"),
         ("math_train", 1000, "Let \\[f(x)", "0"),
+        ("lsat_lr", 100, "Editorial: The structure", "E"),
+        ("minerva", 272, "Each of the two Magellan", "1.6"),
+        ("olympiadbench", 119, "Xenia and Sergey", "2"),  # one reference is a sentence
         ("mawps", 1868, "Joan found", "43"),  # of 2,065 rows; the rest are repeats
         ("mmlu_pro_sample", 280, "Typical advertising", "I"),
         ("svamp", 1000, "There are 87 oranges", "145"),
@@ -84,6 +88,15 @@ LAYOUTS = {
         "MathArena/aime_2025",
         {"data/train-00000-of-00001.parquet": [{"problem": "p", "answer": 1}]},
     ),
+    "OlympiadBench": (
+        "Hothan/OlympiadBench",
+        {
+            "OlympiadBench/OE_TO_maths_en_COMP/OE_TO_maths_en_COMP.parquet": [
+                {"question": "p", "solution": ["s"], "final_answer": ["1"]}
+            ]
+        },
+    ),
+    "minerva": ("math-ai/minervamath", {"test.jsonl": [{"question": "p", "answer": "1"}]}),
     "mmlu-pro": (
         "TIGER-Lab/MMLU-Pro",
         {
@@ -95,22 +108,181 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_hub_benchmarks_from_a_cache_in_the_published_layout(name, tmp_path, monkeypatch):
-    repository, files = LAYOUTS[name]
-    cache, commit = tmp_path / f"datasets--{repository.replace('/', '--')}", "a" * 40
-    (cache / "refs").mkdir(parents=True)
-    (cache / "refs" / "main").write_text(commit)
-    for file, rows in files.items():
-        (path := cache / "snapshots" / commit / file).parent.mkdir(parents=True, exist_ok=True)
-        polars.DataFrame(rows).write_parquet(path) if "parquet" in file else write_lines(path, rows)
+COMMIT = "a" * 40
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """Puts a dataset's files where a download would, and cuts the network off."""
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    [problem] = load_task(name).problems
+
+    def fill(repository, files):
+        cache = tmp_path / f"datasets--{repository.replace('/', '--')}"
+        (cache / "refs").mkdir(parents=True)
+        (cache / "refs" / "main").write_text(COMMIT)
+        for file, rows in files.items():
+            path = cache / "snapshots" / COMMIT / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(rows, str):
+                path.write_text(rows)
+            elif "parquet" in file:
+                polars.DataFrame(rows).write_parquet(path)
+            else:
+                write_lines(path, rows)
+        return cache
+
+    return fill
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_hub_benchmarks_from_a_cache_in_the_published_layout(name, hub_cache):
+    repository, files = LAYOUTS[name]
+    cache = hub_cache(repository, files)
+    task = load_task(name)
+    [problem] = task.problems
     assert (problem.text[0], problem.answer) == ("p", "B" if name == "mmlu-pro" else "1")
+    assert task.revision == COMMIT
     shutil.rmtree(cache)
     with pytest.raises(CuelabError, match=f"Cannot get the dataset {repository}"):
         load_task(name)
+
+
+def one(answer):
+    return [{"question": "p", "answer": answer}]
+
+
+CARD = """---
+configs:
+- config_name: easy
+  data_files:
+  - {split: train, path: easy/a-*}
+  - {split: test, path: easy/b-*}
+- config_name: hard
+  data_files: hard.jsonl
+---
+"""
+CARDED = {
+    "README.md": CARD,
+    "easy/a-0.parquet": one(1),
+    "easy/b-0.parquet": one(2),
+    "hard.jsonl": one(3),
+}
+NAMED = {"train.jsonl": one(1), "latest.jsonl": one(9), "data/test-00000.parquet": one(2)}
+
+
+@pytest.mark.parametrize(
+    ("files", "suffix", "expected"),
+    [
+        (CARDED, ":easy", "2"),
+        (CARDED, ":easy@train", "1"),
+        (CARDED, ":hard", "3"),
+        (CARDED, "", "several configurations.*easy, hard"),
+        (CARDED, ":easy@dev", "no split 'dev'"),
+        (CARDED, ":eazy", "Did you mean easy"),
+        (NAMED, "", "2"),
+        (NAMED, "@train", "1"),
+        (NAMED, "@dev", "no data files"),
+        ({"problems.jsonl": one(4)}, "", "4"),
+        ({"en/test.jsonl": one(5), "de/test.jsonl": one(6)}, ":de", "6"),
+    ],
+)
+def test_any_hub_dataset(files, suffix, expected, hub_cache):
+    hub_cache("owner/name", files)
+    if not expected.isdigit():
+        with pytest.raises(CuelabError, match=expected):
+            load_task(f"hf:owner/name{suffix}")
+        return
+    task = load_task(f"hf:owner/name{suffix}")
+    assert ([problem.answer for problem in task.problems], task.revision) == ([expected], COMMIT)
+
+
+CASES = Path(__file__).parents[1] / "cases" / "tasks"
+
+
+def right_options(task):
+    return [p.data["options"][ord(p.answer) - ord("A")] for p in task.problems]
+
+
+@pytest.mark.parametrize(
+    ("name", "right"),
+    [
+        ("labelled_options.jsonl", ["iron", "steam"]),
+        ("nested_question.jsonl", ["iron"]),
+        ("option_columns.jsonl", ["iron"]),
+        ("right_and_wrong_columns.csv", ["[Fe(CN)6]3-", "Ar"]),
+        ("letters_as_options.jsonl", ["C", "iron"]),
+        ("passage.jsonl", ["red"]),
+    ],
+)
+def test_the_cases_with_options(name, right):
+    task = load_task(CASES / name)
+    assert (task.kind, right_options(task)) == ("choice", right)
+
+
+def test_the_other_cases():
+    assert "red kite" in load_task(CASES / "passage.jsonl").problems[0].text
+    assert [p.answer for p in load_task(CASES / "no_header.tsv").problems] == ["9", "18"]
+    assert len(load_task(CASES / "spaces_matter.jsonl").problems) == 2
+    assert [p.answer for p in load_task(CASES / "no_answers.jsonl").problems] == [""] * 4
+    assert [len(p.history) for p in load_task(CASES / "chat.jsonl").problems] == [3, 3]
+    tickets = load_task(CASES / "tickets.csv")
+    assert tickets.problems[0].hint == "Answer with one of: billing, shipping, technical."
+    assert tickets.grade(tickets.problems[0], "billing").correct
+
+
+def test_the_right_option_s_place_depends_on_content_alone():
+    rows = [
+        {"question": f"q{n}", "correct_answer": f"r{n}", "distractor1": "x", "distractor2": "y"}
+        for n in range(300)
+    ]
+    problems = load_task(write_lines("t.jsonl", rows)).problems
+    assert min(Counter(problem.answer for problem in problems).values()) > 75
+    assert load_task(write_lines("u.jsonl", rows[::-1])).problems[::-1] == problems
+
+
+@pytest.mark.parametrize(
+    ("row", "shown", "answer"),
+    [
+        ({"instruction": "Add.", "input": "1 2", "answer": 3}, "Add.\n\n1 2", "3"),
+        (
+            {"context": "Pia won.", "question": "Who?", "answers": {"text": ["Pia"]}},
+            "Pia won.\n\nWho?",
+            "Pia",
+        ),
+        (
+            {"premise": "P.", "hypothesis": "H.", "label": "yes"},
+            "Premise: P.\nHypothesis: H.",
+            "yes",
+        ),
+        ({"question": "a + b?", "a": 1, "b": 2, "answer": 3}, "a + b?", "3"),
+        ({"prompt": "Write.", "category": "writing"}, "Write.", ""),
+        ({"sentence": "_ won.", "option1": "Al", "option2": "Bo", "answer": "2"}, "(B) Bo", "B"),
+        ({"question": "q", "options": {"A": "x", "B": "y"}, "answer": "y"}, "(B) y", "B"),
+        ({"question": "q", "options": ["A. x", "B. y"], "answer": "A"}, "(A) x\n", "A"),
+        ({"question": "q", "answer": "First add. So the answer is 5."}, "q", "5"),
+        (
+            {"conversations": [{"from": "human", "value": "2+2?"}, {"from": "gpt", "value": "4"}]},
+            "2+2?",
+            "4",
+        ),
+    ],
+)
+def test_published_layouts(row, shown, answer):
+    [problem] = load_task(write_lines("t.jsonl", [row])).problems
+    assert shown in problem.text
+    assert problem.answer == answer
+
+
+def test_a_few_unusable_rows_are_left_out_and_counted():
+    good = [{"question": f"q{n}", "answer": n, "response": f"Answer: {n}"} for n in range(5)]
+    bad = [{"question": "a", "response": "1"}, {"question": "b", "answer": "#N/A", "response": "1"}]
+    path = write_lines("t.jsonl", [*bad, *good])
+    task = load_task(path)
+    assert len(task.problems) == 5
+    assert task.notes[0].startswith("Left out 2 of 7 rows that cannot be used. t.jsonl, line 1")
+    graded = grade_file(path).to_dict()
+    assert (graded["correct"], graded["left_out"]) == ([None, None, *[True] * 5], 2)
 
 
 def test_columns_can_be_named_and_nested():

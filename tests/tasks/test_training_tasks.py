@@ -10,9 +10,9 @@ import pytest
 from reasoning_gym import create_dataset
 
 from cuelab import CuelabError, Problem, load_task
+from cuelab.grading.response import Reading
+from cuelab.grading.sandbox import sandboxed_python
 from cuelab.tasks.examples import EXAMPLES
-from cuelab.tasks.reading import Reading
-from cuelab.tasks.sandbox import sandboxed_python
 from cuelab.text.behaviours import puzzle_numbers
 
 sandboxed = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")

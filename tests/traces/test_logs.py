@@ -13,8 +13,9 @@ from support import public_data, write_lines
 
 import cuelab
 from cuelab import CuelabError
-from cuelab.core import json_rows
-from cuelab.core.rows import stream_rows
+from cuelab.io import json_files
+from cuelab.io.records import stream_rows
+from cuelab.text.thinking import FORMATS
 
 
 def read(path, **options):
@@ -290,7 +291,7 @@ VALUES = st.recursive(
     st.sampled_from([None, 1]),
 )
 def test_a_document_read_through_any_window_is_what_json_reads(monkeypatch, rows, window, indent):
-    monkeypatch.setattr(json_rows, "_CHUNK", window)
+    monkeypatch.setattr(json_files, "STREAM_ABOVE", window)
     for document in (rows, {"n": 12345.678, "rows": rows, "after": [1]}):
         Path("t.json").write_text(json.dumps(document, indent=indent))
         assert [row for _, _, row in stream_rows(Path("t.json"))] == rows
@@ -308,3 +309,23 @@ def test_memory_does_not_grow_with_the_text(name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Path(name).stat().st_size * 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "responses", "count"),
+    [
+        ("ends_with_user.jsonl", 2, 2),
+        ("harmony_without_tags.jsonl", 1, 2),
+        ("tab_separated.txt", 2, 0),
+    ],
+)
+def test_the_cases(name, responses, count):
+    source = read(Path(__file__).parents[1] / "cases" / "logs" / name)
+    assert (source.texts, source.markers["wait"].count) == (responses, count)
+
+
+@pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.opens)
+def test_a_marker_opens_its_sentence_in_every_thinking_format(form):
+    rows = [{"response": f"{form.opens}Wait, add them{form.closes}Wait, it is 4."}]
+    found = read(write_lines("log.jsonl", rows)).markers["wait"]
+    assert (found.count, found.initial) == (2, 1)

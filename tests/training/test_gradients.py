@@ -89,7 +89,7 @@ def _quiet(monkeypatch):
     ids=str,
 )
 def test_loss_and_gradients_equal_trls(tiny_folder, options):
-    policy, team, recipe = make_policy(tiny_folder, **options)
+    policy, distributed, recipe = make_policy(tiny_folder, **options)
     batch = fixed_batch(REWARDS)
     if recipe.cut_off == "mask":
         batch.masked[:, 1] = True
@@ -100,7 +100,7 @@ def test_loss_and_gradients_equal_trls(tiny_folder, options):
     expected = trainer.compute_loss(trainer.model, inputs)
     expected.backward()
 
-    loss, found = gradients(policy, team, recipe, batch)
+    loss, found = gradients(policy, distributed, recipe, batch)
     assert loss == pytest.approx(expected.item(), abs=1e-6)
     theirs = dict(trainer.model.named_parameters())
     assert max(gradient.abs().max() for gradient in found.values()) > 1e-3
@@ -109,24 +109,26 @@ def test_loss_and_gradients_equal_trls(tiny_folder, options):
 
 
 def test_several_clipped_updates_end_with_trls_weights(tiny_folder):
-    policy, team, recipe = make_policy(tiny_folder, passes=3, lr=0.003, clip=0.1, clip_high=0.15)
+    policy, distributed, recipe = make_policy(
+        tiny_folder, passes=3, lr=0.003, clip=0.1, clip_high=0.15
+    )
     batch = fixed_batch(REWARDS)
     trainer = trl_trainer(policy.model, recipe, batch, num_iterations=3, max_steps=3)
     trainer.train()
-    parts = update.prepare(policy, team, recipe, batch, 12, False)
-    assert update.update(policy, team, recipe, parts, 0)["clipped"] > 0.2
+    parts = update.prepare(policy, distributed, recipe, batch, 12, False)
+    assert update.update(policy, distributed, recipe, parts, 0)["clipped"] > 0.2
     theirs = dict(trainer.model.named_parameters())
     for name, weight in policy.trained.items():
         torch.testing.assert_close(weight, theirs[name], atol=5e-5, rtol=0)
 
 
 def test_later_updates_of_a_batch_are_measured_from_its_start(tiny_folder):
-    policy, team, recipe = make_policy(tiny_folder, updates=2, lr=0.01)
+    policy, distributed, recipe = make_policy(tiny_folder, updates=2, lr=0.01)
     batch = fixed_batch(REWARDS)
-    first, second = update.prepare(policy, team, recipe, batch, 12, False)
+    first, second = update.prepare(policy, distributed, recipe, batch, 12, False)
     assert (first.items, second.items) == (batch.items[:4], batch.items[8:12])
     torch.testing.assert_close(second.targets.old, policy.logprobs(second.items))
-    assert update.update(policy, team, recipe, [first, second], 0)["clipped"] > 0
+    assert update.update(policy, distributed, recipe, [first, second], 0)["clipped"] > 0
 
 
 @pytest.mark.parametrize("scale", ["none", "group", "batch"])
@@ -138,13 +140,13 @@ def test_equal_rewards_have_exactly_no_advantage(scale):
 
 
 def test_groups_with_no_signal_cost_nothing_and_prompts_are_computed_once(tiny_folder):
-    policy, team, recipe = make_policy(tiny_folder, batch_tokens=24)
+    policy, distributed, recipe = make_policy(tiny_folder, batch_tokens=24)
     batch, policy.scorer.computed = fixed_batch(REWARDS), 0
-    gradients(policy, team, recipe, batch)
+    gradients(policy, distributed, recipe, batch)
     kept = batch.items[:4] + batch.items[8:12]
     prompts = 9 + (2 - 1) + (8 - 1)
     assert policy.scorer.computed == prompts + sum(len(item.completion) for item in kept)
-    loss, found = gradients(policy, team, recipe, replace(batch, rewards=batch.rewards * 0))
+    loss, found = gradients(policy, distributed, recipe, replace(batch, rewards=batch.rewards * 0))
     assert (loss, any(gradient.any() for gradient in found.values())) == (0, False)
 
 

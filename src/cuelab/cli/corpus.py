@@ -12,6 +12,7 @@ from cuelab.cli.shared import (
     ENGINE,
     SAMPLING,
     Cue,
+    Cues,
     EngineOptions,
     SamplingOptions,
     TaskOptions,
@@ -19,9 +20,9 @@ from cuelab.cli.shared import (
     unescaped,
 )
 from cuelab.core.errors import CuelabError
-from cuelab.core.tables import read_lines
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
+from cuelab.io.files import read_lines
 from cuelab.studies.counterfactual.run import TRAINING
 from cuelab.text.escapes import unescape
 from cuelab.training.recipe import Recipe
@@ -35,13 +36,13 @@ def _typed(rule: Edit) -> Edit:
 
 @command(cuelab.count_corpus)
 def count(
-    corpus: str, /, *, opening: tuple[str, ...] = (), field: tuple[str, ...] = (), **rest: Any
+    corpus: str, /, *, opening: Cues = (), field: tuple[str, ...] = (), **rest: Any
 ) -> Result:
     """Count the words that open documents, paragraphs and reasoning traces, and the markers.
 
     Args:
         corpus: JSONL (plain, gzip or zstd) or Parquet: a file, a folder or an fsspec URL.
-        opening: One to show however rare it is. Repeatable.
+        opening: One to show however rare it is, such as a cue that a search printed. Repeatable.
         length: Words in an opening.
         top: How many of the commonest to show, of traces and of the rest.
         by: The field that names a document's source. By default, source or the top folder.
@@ -49,7 +50,7 @@ def count(
         tokenizer: A Hub name or folder, for marker rates in tokens and not words.
         workers: Processes, each on one file at a time. By default, one for each core.
     """
-    return cuelab.count_corpus(corpus, opening, field=field, **rest)
+    return cuelab.count_corpus(corpus, unescaped(opening), field=field, **rest)
 
 
 @command(cuelab.edit_corpus)

@@ -9,14 +9,14 @@ import sys
 from collections.abc import Sequence
 
 from cuelab.core.arguments import is_follower
-from cuelab.core.errors import CuelabError
+from cuelab.core.errors import CuelabError, without_controls
 
 
 class _Messages(logging.Handler):
     """Looks up standard error each time, because a progress bar redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        print(without_controls(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -30,7 +30,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (CuelabError, CycloptsError) as error:
-        print(f"cuelab: {error}", file=sys.stderr)
+        print(without_controls(f"cuelab: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\ncuelab: stopped. Run the same command to go on.", file=sys.stderr)

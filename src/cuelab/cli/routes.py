@@ -17,8 +17,8 @@ from cuelab.cli.shared import (
     SamplingOptions,
     TaskOptions,
 )
-from cuelab.core.tables import read_lines
 from cuelab.core.types import Result
+from cuelab.io.files import read_lines
 from cuelab.studies.cue_effects.insert import DEPTHS
 from cuelab.studies.routes.course import Efforts
 from cuelab.text.escapes import unescape

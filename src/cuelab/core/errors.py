@@ -1,12 +1,23 @@
 """The error that a user can fix, and checks that raise it."""
 
 import math
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class CuelabError(Exception):
     """Bad input or a broken environment. The message names the cause and, if known, the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_controls(message))
+
+
+def without_controls(text: str) -> str:
+    """Messages quote users' files, whose control characters must not reach a terminal."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def require_count(name: str, value: int | None, least: int = 1, most: int = 10**7) -> None:

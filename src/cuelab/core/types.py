@@ -1,7 +1,8 @@
 """The records that pass between layers."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -19,29 +20,54 @@ class Result:
         return asdict(self)
 
 
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn of a conversation. `role` is system, user or assistant."""
+
+    role: str
+    content: str
+
+
 @dataclass(frozen=True)
 class Problem:
-    """A question, and whatever its task needs to grade an answer to it."""
+    """A question, and whatever its task needs to grade an answer to it.
+
+    `answer` is the reference, or "" if there is none. In a conversation, `text` is the user's last
+    turn and `history` the turns before it. `hint` follows the text in the prompt, and says what
+    form the answer takes.
+    """
 
     text: str
     answer: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    history: tuple[Message, ...] = ()
+    hint: str = ""
 
     @cached_property
     def id(self) -> str:
         """Made from the content, so a problem keeps it in any file, in any order."""
-        return digest("".join(self.text.split()))
+        turns = [[turn.role, turn.content] for turn in self.history]
+        return digest(re.sub(r"(?<![\d\s])\s+|\s+(?![\d\s])", "", self.text), *turns)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Grade:
-    """`answer` is None when the response gives none. Equal answers have equal `key`s."""
+    """`answer` is None when the response gives none. Equal answers have equal `key`s.
+
+    `score` runs from 0 to 1. It is None where nothing can say: the problem has no reference, or a
+    judge's verdict could not be read.
+    """
 
     answer: str | None
-    correct: bool
+    score: float | None
     key: str | None = None
     timed_out: bool = False
     malformed: bool = False  # the answer breaks the task's rules of form
+
+    @property
+    def correct(self) -> bool | None:
+        return None if self.score is None else self.score >= 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +128,8 @@ class Rollout:
     stop: str | None  # the stop string or end token that ended it
     answer: str | None
     key: str | None
-    correct: bool
+    correct: bool | None  # None where it has no score
     timed_out: bool  # the grader gave up on it
     checkpoint: int | None = None  # in training, the steps taken before it was sampled
     reward: float | None = None
+    score: float | None = None  # from 0 to 1; it is correct if this is 1

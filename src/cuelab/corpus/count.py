@@ -11,20 +11,20 @@ import numpy as np
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.rows import plain_name
 from cuelab.core.stats import turns
-from cuelab.core.tables import lookup
 from cuelab.core.types import Result
-from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, find_openings
+from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, as_opening, find_openings
 from cuelab.corpus.records import column_names, find_fields, read_records
-from cuelab.corpus.shards import Shard, find_shards
+from cuelab.corpus.shards import Shard, find_corpus
 from cuelab.corpus.spread import on_each
+from cuelab.io.chats import is_chat
+from cuelab.io.files import PathLike
+from cuelab.io.rows import lookup, plain_name
 from cuelab.text.counting import load_counter
 from cuelab.text.lexicon import LEXICON, row_names
 from cuelab.text.scan import Occurrences, scan
-from cuelab.traces.messages import is_chat, model_replies
+from cuelab.traces.messages import model_replies
 from cuelab.traces.responses import batched, label
-from cuelab.traces.sources import PathLike
 
 _STEP = re.compile(r"= ?-?\d")
 _WITHIN, _SIGNS = 1000, 3  # characters after an opening, and the steps or markers in them
@@ -247,12 +247,12 @@ def count_corpus(
     """
     require_count("--length", length, most=8)
     require_count("--top", top, most=10_000)
-    fields, watched = listed(field), listed(openings)
-    if wrong := [opening for opening in watched if not 0 < len(opening.split()) <= length]:
-        raise CuelabError(f"--opening {wrong[0]!r} needs --length {len(wrong[0].split())}.")
+    fields = listed(field)
+    watched = list(dict.fromkeys(as_opening(typed, length) for typed in listed(openings)))
+    found = find_corpus(corpus)
     job = _Job(fields, by, length, watched, os.fspath(tokenizer) if tokenizer else None)
     whole, sources, notes = _Tally(), defaultdict[str, _Tally](_Tally), list[str]()
-    for tallies, problems in on_each(job, find_shards(corpus), workers):
+    for tallies, problems in on_each(job, found.shards, workers):
         notes += problems[: 10 - len(notes)]
         for name, tally in tallies.items():
             for total in (whole, sources[name]):
@@ -267,4 +267,6 @@ def count_corpus(
     parts = [
         _summary(n, t, top, watched) for n, t in sorted(sources.items()) if t.sizes["documents"]
     ]
-    return CorpusCount(_summary("all", whole, top, watched), parts * (len(parts) > 1), notes)
+    return CorpusCount(
+        _summary("all", whole, top, watched), parts * (len(parts) > 1), [*found.notes, *notes]
+    )

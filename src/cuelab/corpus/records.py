@@ -15,9 +15,11 @@ import numpy as np
 from msgspec.structs import astuple
 
 from cuelab.core.errors import CuelabError, first_line
-from cuelab.core.json_rows import BOM, MAX_RECORD, parse_json
-from cuelab.core.rows import plain_name
-from cuelab.corpus.shards import Shard, opened
+from cuelab.corpus.shards import Shard, format_of
+from cuelab.io.arrow_files import BATCH_ROWS, arrow_errors, open_parquet
+from cuelab.io.files import MAX_RECORD, open_bytes
+from cuelab.io.json_files import BOM, parse_json
+from cuelab.io.rows import plain_name
 
 Change = Callable[[list[str]], list[str] | None]  # a document's texts to new ones, or None
 Report = Callable[[int, str], None]  # a malformed record's line, and what is wrong
@@ -25,7 +27,6 @@ _USUAL = ("text", "messages", "conversations", "conversation", "content")
 _INSIDE = ("content", "value", "text", "reasoning_content", "reasoning", "thinking")  # a message
 _CHUNK = 2**19  # bytes, which stay in the processor's cache
 _ROW_GROUP = 2**26  # bytes
-_ROWS = 256
 
 
 def texts_in(value: Any, path: Sequence[str] = ()) -> list[str]:
@@ -81,18 +82,14 @@ def _lines(file: IO[bytes], shard: Shard) -> Iterator[list[bytes]]:
 
 
 def _parquet(file: IO[bytes], shard: Shard) -> Any:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        return parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    except ArrowException as error:
-        raise CuelabError(f"{shard.place} is not valid Parquet: {first_line(error)}") from error
+    with arrow_errors(shard.place):
+        return open_parquet(file)
 
 
 def column_names(shard: Shard) -> list[str]:
     """Of its first records."""
-    with opened(shard.place) as file:
-        if shard.place.kind == "parquet":
+    with open_bytes(shard.place) as file:
+        if format_of(shard.place) == "parquet":
             return list(_parquet(file, shard).schema_arrow.names)
         names: dict[str, Any] = {}
         for line in (lines := [*chain(*islice(_lines(file, shard), 8))])[:1000]:
@@ -170,7 +167,7 @@ def _json_chunks(
 ) -> Iterator[tuple[list[bytes], list[Parsed], bytes]]:
     """Each chunk's lines, its records, and any byte order mark before it."""
     before, decode = 0, _decoder(keys, Any)
-    with opened(shard.place) as file:
+    with open_bytes(shard.place) as file:
         for lines in _lines(file, shard):
             mark = BOM if not before and lines[0].startswith(BOM) else b""
             lines[0], records = lines[0].removeprefix(mark), list[Parsed]()
@@ -190,21 +187,17 @@ def _json_chunks(
 
 
 def _batches(shard: Shard, table: Any, columns: Sequence[str] | None = None) -> Iterator[Any]:
-    from pyarrow import ArrowException
-
-    try:
-        yield from table.iter_batches(_ROWS, columns=columns)
-    except ArrowException as error:
-        raise CuelabError(f"{shard.place} is not valid Parquet: {first_line(error)}") from error
+    with arrow_errors(shard.place):
+        yield from table.iter_batches(BATCH_ROWS, columns=columns)
 
 
 def read_records(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[Sequence[Any]]:
     """These fields of every record."""
-    if shard.place.kind == "jsonl":
+    if format_of(shard.place) == "jsonl":
         for _, records, _ in _json_chunks(shard, keys, report):
             yield from (values for _, values, _ in records)
         return
-    with opened(shard.place) as file:
+    with open_bytes(shard.place) as file:
         for batch in _batches(shard, _parquet(file, shard), keys):
             yield from zip(*(batch[key].to_pylist() for key in keys), strict=True)
 
@@ -212,7 +205,7 @@ def read_records(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterato
 def _rewrite_parquet(shard: Shard, fields: TextFields, change: Change, out: IO[bytes]) -> None:
     from pyarrow import Table, array, parquet
 
-    with opened(shard.place) as file:
+    with open_bytes(shard.place) as file:
         table = _parquet(file, shard)
         codec = (
             table.metadata.row_group(0).column(0).compression if table.num_row_groups else "NONE"
@@ -239,7 +232,7 @@ def rewrite(
     shard: Shard, fields: TextFields, change: Change, report: Report, out: IO[bytes]
 ) -> None:
     """A malformed line is reported, and copied as it is."""
-    if shard.place.kind == "parquet":
+    if format_of(shard.place) == "parquet":
         _rewrite_parquet(shard, fields, change, out)
         return
     for lines, records, mark in _json_chunks(shard, fields.keys, report):

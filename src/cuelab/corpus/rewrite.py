@@ -13,23 +13,15 @@ import filelock
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
-from cuelab.core.json_rows import parse_json
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.records import find_fields, read_records, rewrite
-from cuelab.corpus.shards import (
-    MANIFEST,
-    Place,
-    Shard,
-    created,
-    failures,
-    find_shards,
-    locate,
-    opened,
-)
+from cuelab.corpus.shards import MANIFEST, Shard, find_corpus, format_of
 from cuelab.corpus.spread import check_executor, on_datatrove, on_each
+from cuelab.io.files import PathLike, file_errors, open_bytes
+from cuelab.io.json_files import parse_json
+from cuelab.io.stores import Place, create_file, locate
 from cuelab.runs.run import differences
-from cuelab.traces.sources import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +54,7 @@ class Edited(Result):
     pending: int  # that a queued job has yet to write
     out: str | None  # None in a dry run
     manifest: str | None
+    notes: list[str] = field(default_factory=list)
 
 
 def excerpts(before: str, after: str) -> tuple[str, str]:
@@ -74,12 +67,12 @@ def excerpts(before: str, after: str) -> tuple[str, str]:
 
 
 def _write_json(place: Place, value: Any) -> None:
-    with created(place) as file:
+    with create_file(place) as file:
         file.write(json.dumps(value, indent=1).encode() + b"\n")
 
 
 def _read_json(place: Place) -> Any:
-    with opened(place) as file:
+    with open_bytes(place) as file:
         return parse_json(file.read(), place)
 
 
@@ -91,7 +84,7 @@ class _Output:
     @property
     def manifest(self) -> Place:
         return (
-            self.root.beside(f"{self.root.name}.{MANIFEST}")
+            self.root.parent / f"{self.root.name}.{MANIFEST}"
             if self.is_file
             else self.root / MANIFEST
         )
@@ -99,7 +92,9 @@ class _Output:
     @property
     def state(self) -> Place:
         return (
-            self.root.beside(f".{self.root.name}.cuelab") if self.is_file else self.root / ".cuelab"
+            self.root.parent / f".{self.root.name}.cuelab"
+            if self.is_file
+            else self.root / ".cuelab"
         )
 
     def of(self, shard: Shard) -> Place:
@@ -146,7 +141,7 @@ class _Job:
             for values in read_records(shard, fields.keys, report):
                 change(fields.texts(values))
             return counts
-        with created(self.output.of(shard)) as file:
+        with create_file(self.output.of(shard)) as file:
             rewrite(shard, fields, change, report, file)
         _write_json(self.output.receipt(shard), asdict(counts))
         return counts
@@ -154,14 +149,14 @@ class _Job:
 
 def _output(corpus: PathLike, out: PathLike, shards: Sequence[Shard]) -> _Output:
     source, root = locate(corpus), locate(out)
-    output = _Output(root, root.kind is not None)
+    output = _Output(root, format_of(root) is not None)
     inside, around = f"{root}/".startswith(f"{source}/"), f"{source}/".startswith(f"{root}/")
     inputs = {str(locate(str(shard.place))) for shard in shards}
     if inside or around or any(str(locate(str(output.of(shard)))) in inputs for shard in shards):
         raise CuelabError(
             f"{out} overlaps {corpus}, which is never written to. Choose another OUT."
         )
-    if output.is_file and (len(shards) > 1 or shards[0].place.kind != root.kind):
+    if output.is_file and (len(shards) > 1 or format_of(shards[0].place) != format_of(root)):
         raise CuelabError(f"The output keeps the layout of {corpus}, so {out} must be a folder.")
     return output
 
@@ -217,20 +212,28 @@ def edit_corpus(
     `strict` stops at a malformed record, which is otherwise copied and reported. `executor` is
     one of datatrove's, and `executor_args` go to it.
     """
-    shards, fields = find_shards(corpus), listed(field)
+    found, fields = find_corpus(corpus), listed(field)
+    shards = found.shards
     find_fields(shards[0], fields)
     if executor:
         check_executor(executor)
     if out is None:
         parts = list(on_each(_Job(edit, fields, strict, None), shards, workers))
-        return Edited(**_total(parts), shards=len(shards), pending=0, out=None, manifest=None)
+        return Edited(
+            **_total(parts),
+            shards=len(shards),
+            pending=0,
+            out=None,
+            manifest=None,
+            notes=found.notes,
+        )
 
     output = _output(corpus, out, shards)
     settings = json.loads(
         json.dumps({"corpus": str(locate(corpus)), **asdict(edit), "field": fields})
     )
     head, job = {"format": _FORMAT, "settings": settings}, _Job(edit, fields, strict, output)
-    with failures("write", out), ExitStack() as stack:
+    with file_errors("write", out), ExitStack() as stack:
         _claim(output, head)
         try:
             stack.enter_context(_lock(output))
@@ -255,7 +258,9 @@ def edit_corpus(
             name: {k: v for k, v in vars(c).items() if k != "examples"} for name, c in done.items()
         }
         _write_json(
-            output.manifest, head | {"finished": len(done) == len(shards), **total, "files": files}
+            output.manifest,
+            head
+            | {"finished": len(done) == len(shards), **total, "notes": found.notes, "files": files},
         )
     return Edited(
         **total,
@@ -263,4 +268,5 @@ def edit_corpus(
         pending=len(shards) - len(done),
         out=os.fspath(out),
         manifest=str(output.manifest),
+        notes=found.notes,
     )

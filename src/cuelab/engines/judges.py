@@ -1,12 +1,13 @@
 """Judges take text and return text: a model in this process, a chat endpoint, or a function."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from typing import Any, Protocol, runtime_checkable
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Request, Sampling
+from cuelab.engines.load import is_engine, open_model
 from cuelab.engines.protocol import Engine
 from cuelab.engines.stops import Stops
 
@@ -106,3 +107,15 @@ class ChatJudge:
             finally:
                 for future in pending:
                     future.cancel()
+
+
+def open_judge(judge: Any, max_tokens: int, options: Mapping[str, Any]) -> Judge:
+    """From a model's name, a chat endpoint's URL, an engine or a function."""
+    if isinstance(judge, Judge):
+        return judge
+    if isinstance(judge, str) and "://" in judge:
+        concurrency, timeout = options.get("concurrency") or 8, options.get("timeout") or 120
+        return ChatJudge(judge, options.get("served_model"), max_tokens, concurrency, timeout)
+    if callable(judge) and not is_engine(judge):
+        return FunctionJudge(judge)
+    return ModelJudge(open_model(judge, options), max_tokens)

@@ -1,14 +1,17 @@
 """Choose and open an engine."""
 
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.engines.protocol import Engine
 from cuelab.engines.source import find_model
+from cuelab.io.files import PathLike
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
@@ -97,3 +100,21 @@ def engine_from_model(model: Any, tokenizer: Any, *, memory: float | None = None
     from cuelab.engines.embedded.engine import EmbeddedEngine
 
     return EmbeddedEngine.from_model(model, tokenizer, memory=memory)
+
+
+Model = PathLike | Engine
+
+
+def is_engine(model: Any) -> bool:
+    return hasattr(model, "sample")
+
+
+def open_model(model: Model, engine_options: Mapping[str, Any] | None = None) -> Engine:
+    """NAME@REVISION takes a branch, tag or commit from the Hub."""
+    if not isinstance(model, str | os.PathLike):
+        return model
+    gc.collect()  # the model before it may fill the device
+    name, options = os.fspath(model), dict(engine_options or {})
+    if "@" in name and not Path(name).exists():
+        name, _, options["revision"] = name.rpartition("@")
+    return load_engine(name, **options)

@@ -30,7 +30,7 @@ class Prompter:
 
     def __init__(self, tokenizer: Tokenizer, template: Template, join: str) -> None:
         self.tokenizer, self.template, self.join = tokenizer, template, join
-        self._render = lru_cache(256)(lambda text: template.render(text, tokenizer))
+        self._render = lru_cache(256)(lambda text: template.render(Problem(text), tokenizer))
         # A chat template writes whatever start token its model needs.
         self._encode = lru_cache(256)(
             tokenizer.encode if template.chat else tokenizer.encode_prompt

@@ -7,8 +7,8 @@ from dataclasses import replace
 from cuelab.core.types import Finish, Grade, Problem, Rollout
 from cuelab.engines.stops import Stops
 from cuelab.evaluation.conditions import Condition, Prompter
+from cuelab.grading.grader import THREADS
 from cuelab.runs import Run
-from cuelab.tasks.math_grader import THREADS
 from cuelab.tasks.task import Task
 
 Cell = tuple[Problem, Condition, int]  # with the sample's index

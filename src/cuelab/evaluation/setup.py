@@ -136,7 +136,9 @@ class Setup:
     def _grade_alike(self, run: Run, recorder: Recorder) -> None:
         """A changed grader or reference answer calls for new grades, but no new rollouts."""
         golds = [sorted((p.id, p.answer) for p in task.problems) for task in self.tasks]
-        grading = digest([t.grader.name for t in self.tasks], asdict(self.template.reading), golds)
+        grading = digest(
+            [t.grader.identity for t in self.tasks], asdict(self.template.reading), golds
+        )
         if run.records and run.manifest.get("grading") != grading:
             log.info("The grading has changed: grading the stored rollouts again.")
             run.update(grading=None)  # until both files are done

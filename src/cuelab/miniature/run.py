@@ -11,6 +11,7 @@ from cuelab.corpus.rewrite import edit_corpus
 from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
+from cuelab.io.files import PathLike
 from cuelab.miniature import findings, world
 from cuelab.studies.checkpoints import study_folder
 from cuelab.studies.compare.run import compare
@@ -19,7 +20,6 @@ from cuelab.studies.lineage.trace import trace_lineage
 from cuelab.studies.priming.run import study_priming
 from cuelab.studies.probe.run import NothingToProbe, probe
 from cuelab.studies.search.find import find_cue
-from cuelab.traces.sources import PathLike
 from cuelab.training.train import train
 
 log = logging.getLogger(__name__)

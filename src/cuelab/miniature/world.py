@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cuelab.core.hashing import seed_of
 from cuelab.core.types import Problem
+from cuelab.grading.maths.grader import MathsGrader
 from cuelab.runs.files import new_folder, replace_file
 from cuelab.tasks import Task
-from cuelab.tasks.math_grader import MathGrader
 from cuelab.tasks.task import make_task
 
 TERMS = 5
@@ -95,7 +95,7 @@ def task(name: str, count: int, *, held_out: bool) -> Task:
     while len(found) < count:
         terms = next(sums)
         found[terms] = _problem(terms)
-    return make_task(name, found.values(), MathGrader(), "math")
+    return make_task(name, found.values(), MathsGrader("number"))
 
 
 @dataclass(frozen=True, slots=True)

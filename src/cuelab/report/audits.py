@@ -77,7 +77,7 @@ def render_audit(result: Audit) -> RenderableType:
         parts.append(table(title, ("judge", *groups, "trend"), wider))
     for name, rater in result.raters.items():
         if rater.hangs_on and (name in result.reversed or rater.kind != "judge"):
-            what = "reversal" if name in result.reversed else "trend"
+            what = "opposite sign" if name in result.reversed else "trend"
             items = [
                 (
                     i.item,

@@ -6,11 +6,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from cuelab.core.wording import counted
+from cuelab.evaluation.grade_file import Grading
 from cuelab.evaluation.scores import Score
 from cuelab.evaluation.summary import Evaluation
-from cuelab.report.parts import cue_name, gain_with, percent, span, table, work_done
+from cuelab.report.parts import cue_name, gain_with, line, percent, span, table, work_done
 from cuelab.studies.search.result import Search
-from cuelab.tasks.outputs import Grading
 from cuelab.text.escapes import pasteable
 
 _ROWS = 8
@@ -109,10 +109,15 @@ def render_search(result: Search) -> RenderableType:
 
 def render_grading(result: Grading) -> RenderableType:
     grades = result.grades
-    right, unanswered = sum(g.correct for g in grades), sum(g.answer is None for g in grades)
-    lines = [f"{right} of {len(grades)} correct ({percent(right / len(grades))})."]
-    if unanswered:
-        lines.append(f"No answer is stated in {unanswered}; --lenient takes the last number.")
+    scored = [grade for grade in grades if grade.score is not None]
+    lines = [f"Graded {counted(len(grades), 'response')}. Kind of answer: {result.kind}."]
+    if scored:
+        right = sum(bool(grade.correct) for grade in scored)
+        lines.append(f"{right} of {len(scored)} correct ({percent(result.accuracy)}).")
+    if unscored := len(grades) - len(scored):
+        lines.append(f"{unscored} have no reference or no readable verdict, and so no score.")
+    if unanswered := sum(grade.answer is None for grade in grades):
+        lines.append(f"No answer is stated in {unanswered}; --lenient infers one.")
     if timed_out := sum(grade.timed_out for grade in grades):
         lines.append(f"The grader gave up on {timed_out}, counted as wrong.")
-    return Text("\n".join(lines))
+    return Group(*map(line, [*lines, *result.notes]))

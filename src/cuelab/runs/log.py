@@ -25,7 +25,7 @@ class Record(msgspec.Struct, gc=False):
     sample: int
     finish: Finish
     key: str | None
-    correct: bool
+    correct: bool | None
     timed_out: bool
     tokens: int
     opening: tuple[int, ...]  # the first two generated tokens
@@ -64,7 +64,7 @@ class Written(msgspec.Struct, gc=False):
     text: str
     finish: Finish
     answer: str | None
-    correct: bool
+    correct: bool | None
     tokens: int
     checkpoint: int | None = None
 

@@ -1,6 +1,5 @@
 """Studies of several models: how each is named, opened and let go, and where its runs lie."""
 
-import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,18 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.rows import SUFFIXES, suffix_of
-from cuelab.engines import Engine, load_engine
+from cuelab.engines.load import Model, is_engine
 from cuelab.evaluation.options import Options
+from cuelab.io.files import suffix_of
+from cuelab.io.records import READERS
 from cuelab.runs.run import Run, default_folder, folder_name, invocation
 from cuelab.traces.formats import PLAIN_TEXT
-from cuelab.traces.sources import PathLike, split_name
-
-Model = PathLike | Engine
-
-
-def is_engine(model: Any) -> bool:
-    return hasattr(model, "sample")
+from cuelab.traces.sources import split_name
 
 
 def is_model(source: Model) -> bool:
@@ -29,7 +23,7 @@ def is_model(source: Model) -> bool:
     path = Path(source).expanduser()
     if path.exists():
         return any((path / name).is_file() for name in ("config.json", "adapter_config.json"))
-    is_log = suffix_of(path) in (*SUFFIXES, *PLAIN_TEXT, ".eval") or "*" in str(path)
+    is_log = suffix_of(path) in (*READERS, *PLAIN_TEXT, ".eval") or "*" in str(path)
     return not is_log and not path.is_absolute() and len(path.parts) <= 2
 
 
@@ -57,17 +51,6 @@ def named(given: Any) -> dict[str, list[Model]]:
     if len({folder_name([name]).lower() for name in stages}) < len(stages):
         raise CuelabError(f"Two of the names {', '.join(stages)} are too alike to tell apart.")
     return stages
-
-
-def open_model(model: Model, engine_options: Mapping[str, Any] | None = None) -> Engine:
-    """NAME@REVISION takes a branch, tag or commit from the Hub."""
-    if not isinstance(model, str | os.PathLike):
-        return model
-    gc.collect()  # the model before it may fill the device
-    name, options = os.fspath(model), dict(engine_options or {})
-    if "@" in name and not Path(name).exists():
-        name, _, options["revision"] = name.rpartition("@")
-    return load_engine(name, **options)
 
 
 @contextmanager

@@ -1,6 +1,9 @@
-"""Problems, prompt templates, and how answers are found and graded."""
+"""Tasks: problems with their grader, read from files, the Hub, generators or a user's class.
 
-from cuelab.tasks.load import load_task
+`load` finds a task by its name. For a table, `from_table` asks `questions`, `options`,
+`references` and `programs` for each row's parts. `templates` and `examples` make the prompts.
+"""
+
 from cuelab.tasks.task import Task
 
-__all__ = ["Task", "load_task"]
+__all__ = ["Task"]

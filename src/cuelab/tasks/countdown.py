@@ -1,18 +1,14 @@
-"""Countdown: reach a target with + - * /, using every number exactly once."""
+"""Countdown puzzles: reach a target with + - * /, using every number exactly once."""
 
 import random
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from cuelab.core.types import Grade, Problem
-from cuelab.tasks.reading import MAX_ANSWER, VERSION, Response
-from cuelab.text.arithmetic import calculate, plain_signs, trim
+from cuelab.core.types import Problem
+from cuelab.io.table import Table, UnusableRow, required_cell
 
-# Wider than the rules allow, so that 5**3+2 and abs(9-2) are taken whole, and then rejected.
-_FORMULA = re.compile(
-    r"(?:\b[A-Za-z]+(?=\(\d)|[\d(])(?:[\d()+\-*/^%= \t]|\.(?=\d)|[a-z]+(?=\(\d))*"
-)
-_OPERATION = re.compile(r"[\d)]\s*[-+*/^%]+\s*[\d(a-z-]")
+NUMBERS = ("numbers", "nums")
 
 
 def countdown_problem(numbers: Sequence[int], target: int) -> Problem:
@@ -41,36 +37,27 @@ def generate_countdown(count: int) -> Iterator[Problem]:
             yield countdown_problem(numbers, values[0])
 
 
-def last_expression(text: str) -> str | None:
-    """The last calculation in a text; of a chain of equalities, the first side that is one."""
-    text = plain_signs(text[-20 * MAX_ANSWER :])
-    for match in reversed(list(_FORMULA.finditer(text))):
-        sign = "-" if text[: match.start()].endswith("-") else ""
-        for side in (sign + match[0][:MAX_ANSWER]).split("="):
-            if _OPERATION.search(side):
-                return trim(side)
-    return None
+def has_puzzles(table: Table) -> bool:
+    return bool(table.find(*NUMBERS) and table.find("target"))
 
 
-class CountdownGrader:
-    name = f"countdown {VERSION}"
-    waits = False
+def _whole_number(value: Any) -> int:
+    match = re.fullmatch(r"(\d{1,18})(?:\.0+)?", str(value).strip())
+    if match is None:
+        raise UnusableRow("numbers and target must be whole numbers")
+    return int(match[1])
 
-    def grade(self, problem: Problem, response: Response) -> Grade:
-        answer = None
-        for statement in response.statements():
-            answer = last_expression(statement.text)
-            if answer is None and statement.form != "phrase" and not statement.below_label:
-                answer = next(iter(re.findall(r"^\W*(\d+)\W*$", statement.text)), None)
-            if answer:
-                break
-        if answer is None and not response.unfinished:
-            answer = last_expression(response.text)
-        if answer is None:
-            return Grade(None, False)
-        result = calculate(answer)
-        if result is None:
-            return Grade(answer, False, "".join(answer.split()), malformed=True)
-        used = sorted(result.numbers)
-        right = used == sorted(problem.data["numbers"]) and result.value == problem.data["target"]
-        return Grade(answer, right, f"{result.value} from {used}")
+
+class PuzzleColumns:
+    def __init__(self, table: Table, answer: str | None) -> None:
+        self._numbers = table.require("numbers", NUMBERS, None, "")
+        self._target = table.require("target", ["target"], answer, "--answer-column")
+
+    def read(self, cells: dict[str, Any]) -> Problem:
+        numbers = required_cell(cells, self._numbers)
+        if not isinstance(numbers, list):
+            numbers = re.findall(r"[^\s,;\[\]()]+", str(numbers))
+        if not numbers:
+            raise UnusableRow("it has no numbers")
+        target = _whole_number(required_cell(cells, self._target))
+        return countdown_problem(list(map(_whole_number, numbers)), target)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuelab.core.errors import CuelabError, suggest
-from cuelab.core.tables import read_table
-from cuelab.tasks.choice import choice_problem
+from cuelab.io.table import UnusableRow, read_table, required_cell
 from cuelab.tasks.countdown import countdown_problem
-from cuelab.tasks.files import QUESTIONS, read_questions
+from cuelab.tasks.from_table import Columns
+from cuelab.tasks.options import choice_problem
+from cuelab.tasks.questions import QuestionColumns
 
-_SOLUTIONS = ("solution", "response", "answer")
+_SOLUTIONS = ("solution", "response", "answer", "label", "category")
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +131,16 @@ def load_examples(source: str) -> tuple[Example, ...]:
         raise CuelabError(
             f"Unknown --example {source!r}. {suggest(source, EXAMPLES)} Or give a file."
         )
-    table = read_table(path, [*QUESTIONS, *_SOLUTIONS])
-    solutions = table.cells(table.require("solution", _SOLUTIONS, None, ""))
-    pairs = zip(read_questions(table, None, ""), solutions, strict=True)
-    return tuple(Example(problem, str(solution).strip()) for problem, solution in pairs)
+    table = read_table(path, [*Columns().expected(), *_SOLUTIONS])
+    questions = QuestionColumns(table, None, "")
+    examples = []
+    for row in table.rows:
+        try:
+            question = questions.read(row.cells)
+            solution = question.reply or required_cell(
+                row.cells, table.require("solution", _SOLUTIONS, None, "")
+            )
+        except UnusableRow as error:
+            raise CuelabError(f"{table.where(row)}: {error}.") from error
+        examples.append(Example(question.text, str(solution).strip()))
+    return tuple(examples)

@@ -8,11 +8,13 @@ from typing import Any
 
 from cuelab.core.errors import CuelabError, first_line, require_choice
 from cuelab.core.types import Grade, Problem
-from cuelab.tasks.reading import VERSION, Response
-from cuelab.tasks.sandbox import BROKEN, sandboxed_python
-from cuelab.tasks.serve import serve
+from cuelab.grading.grader import VERSION
+from cuelab.grading.response import Response
+from cuelab.grading.sandbox import BROKEN, sandboxed_python
+from cuelab.grading.serve import serve
+from cuelab.grading.statements import find_statements
+from cuelab.grading.workers import Workers
 from cuelab.tasks.task import Task, make_task
-from cuelab.tasks.workers import Workers
 
 PREFIX = "gym:"
 _TEST, _TRAINING = 500, 4096
@@ -46,23 +48,28 @@ def _entry(name: str, index: int) -> Any:
 
 
 class GymGrader:
+    kind = "gym"
     waits = True
 
     def __init__(self, task: str) -> None:
-        self._task, self.name = task, f"gym {task} {metadata.version('reasoning-gym')} {VERSION}"
+        self._task = task
+        self.identity = f"gym {task} {metadata.version('reasoning-gym')} {VERSION}"
 
     def grade(self, problem: Problem, response: Response) -> Grade:
         """A stated answer; else, where guessing is allowed, the last paragraph."""
-        stated = [statement.text for statement in response.statements()]
-        guessed = response.text.strip().split("\n\n")[-1:] * response.guesses
-        answer = next(iter(stated + guessed), "").strip()[:_LONGEST]
+        answer = ""
+        if statements := find_statements(response):
+            answer = statements[0].text
+        elif response.may_guess:
+            answer = response.text.strip().split("\n\n")[-1]
+        answer = answer.strip()[:_LONGEST]
         if not answer:
-            return Grade(None, False)
+            return Grade(answer=None, score=0.0)
         asked = [self._task, pickle.dumps(_entry(self._task, problem.data["index"])).hex()]
         verdict = _workers.ask([*asked, answer], _SECONDS)
         if verdict is False and answer != (bare := answer.strip("*$. ")):
             verdict = _workers.ask([*asked, bare], _SECONDS)
-        return Grade(answer, bool(verdict), timed_out=verdict is None)
+        return Grade(answer=answer, score=float(bool(verdict)), timed_out=verdict is None)
 
 
 def _generate(name: str, indices: range, taken: set[str]) -> Task:
@@ -72,8 +79,8 @@ def _generate(name: str, indices: range, taken: set[str]) -> Task:
         raise CuelabError(f"Reasoning Gym cannot make {name}: {first_line(error)}") from error
     made = (Problem(e["question"], str(e["answer"] or ""), {"index": n}) for n, e in entries)
     distinct = {problem.id: problem for problem in made if problem.id not in taken}
-    task = make_task(PREFIX + name, distinct.values(), GymGrader(name), "math")
-    return replace(task, source=task.name)
+    task = make_task(PREFIX + name, distinct.values(), GymGrader(name))
+    return replace(task, source=task.name, scores_itself=True)
 
 
 def load_gym(name: str) -> Task:
@@ -93,7 +100,7 @@ def load_gym(name: str) -> Task:
 if __name__ == "__main__":
     import reasoning_gym
 
-    from cuelab.tasks.confined import forbid_processes
+    from cuelab.grading.code.confined import forbid_processes
 
     forbid_processes()
     serve(_score, lambda: reasoning_gym)

@@ -1,27 +1,17 @@
 """A task: problems, and a grader for answers to them."""
 
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Problem
-from cuelab.tasks.reading import Reading, Response
+from cuelab.grading.grader import Grader
+from cuelab.grading.response import Reading, Response
+from cuelab.grading.text import TextGrader
 
 log = logging.getLogger(__name__)
-
-
-class Grader(Protocol):
-    @property
-    def name(self) -> str:
-        """Changes whenever the grades could, so that stored rollouts are graded again."""
-
-    @property
-    def waits(self) -> bool:
-        """Whether `grade` can wait on another process. If so it must be safe in threads."""
-
-    def grade(self, problem: Problem, response: Response) -> Grade: ...
 
 
 @dataclass(frozen=True)
@@ -29,12 +19,36 @@ class Task:
     name: str
     problems: tuple[Problem, ...]
     grader: Grader
-    kind: str = "math"  # picks the built-in worked examples
+    _: KW_ONLY
+    kind_is_open: bool = False  # it has no references, so responses will decide its grader
+    scores_itself: bool = False  # its grader needs no reference answers
     source: str | None = None  # what `load_task` finds it by, if it has a grader of its own
+    revision: str | None = None  # of a dataset on the Hub
+    notes: tuple[str, ...] = ()  # about rows that were left out
     training: "Callable[[], Task] | None" = None  # makes further problems, none of them these
 
     def __repr__(self) -> str:
         return f"Task({self.name!r}, {len(self.problems)} problems)"
+
+    @property
+    def kind(self) -> str:
+        """The kind of answer."""
+        return self.grader.kind
+
+    def has_reference(self, problem: Problem) -> bool:
+        return self.scores_itself or bool(problem.answer)
+
+    @cached_property
+    def is_labelled(self) -> bool:
+        """Whether every response can be scored."""
+        return all(map(self.has_reference, self.problems))
+
+    def require_labels(self, purpose: str) -> None:
+        if not self.is_labelled:
+            raise CuelabError(
+                f"{purpose} needs a reference answer for every problem, and {self.name} lacks "
+                "them. If they are in a column of another name, give --answer-column."
+            )
 
     def grade(
         self, problem: Problem, text: str, reading: Reading | None = None, *, cut_off: bool = False
@@ -42,18 +56,28 @@ class Task:
         return self.grader.grade(problem, Response(text, reading or Reading(), cut_off))
 
 
-def make_task(name: str, problems: Iterable[Problem], grader: Grader, kind: str) -> Task:
-    """A repeated problem is kept once: twice, it could both select a cue and confirm it."""
-    listed, distinct = list(problems), dict[str, Problem]()
-    for problem in listed:
-        distinct.setdefault(problem.id, problem)
+def make_task(
+    name: str, problems: Iterable[Problem], grader: Grader | None, notes: Sequence[str] = ()
+) -> Task:
+    """A repeated problem is kept once: twice, it could both select a cue and confirm it.
+
+    With no `grader`, answers are read as text until responses tell their kind.
+    """
+    listed = list(problems)
     if not listed:
         raise CuelabError(f"The task {name} has no problems.")
+    distinct: dict[str, Problem] = {}
+    for problem in listed:
+        distinct.setdefault(problem.id, problem)
     if repeats := len(listed) - len(distinct):
-        differing = sum(distinct[problem.id].answer != problem.answer for problem in listed)
-        log.warning(
-            "%s: left out %d of %d rows that repeat an earlier problem%s.",
-            *(name, repeats, len(listed)),
-            f" ({differing} with another answer)" if differing else "",
-        )
-    return Task(name, tuple(distinct.values()), grader, kind)
+        message = f"{name}: left out {repeats} of {len(listed)} rows that repeat an earlier problem"
+        if differing := sum(distinct[problem.id].answer != problem.answer for problem in listed):
+            message += f" ({differing} with another answer)"
+        log.warning("%s.", message)
+    return Task(
+        name=name,
+        problems=tuple(distinct.values()),
+        grader=grader or TextGrader(),
+        kind_is_open=grader is None,
+        notes=tuple(notes),
+    )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuelab.core.errors import CuelabError, suggest
-from cuelab.core.tables import read_text
-from cuelab.tasks.code import STOPS
+from cuelab.core.types import Problem
+from cuelab.grading.response import Reading
+from cuelab.io.files import read_text
 from cuelab.tasks.examples import EXAMPLES, Example, load_examples
-from cuelab.tasks.reading import Reading
 from cuelab.text.tokenizer import Tokenizer
 
 _SLOT = "{problem}"
@@ -30,7 +30,7 @@ class Template:
         if self.chat:
             return ()
         if self.name == "code":
-            return STOPS
+            return ("\nif __name__", "\nprint(", "\nassert ", '\n"""')
         opening = self.text.partition(_SLOT)[0].strip().split("\n")[0][:40].rstrip()
         repeat = [f"\n{opening}"] if len(opening) > 1 else []
         return tuple(dict.fromkeys(["\nProblem:", "\nQuestion:", *repeat]))
@@ -44,12 +44,15 @@ class Template:
             return ""
         return ".\n\n" if self.text.endswith('"') else " "
 
-    def render(self, problem: str, tokenizer: Tokenizer) -> str:
+    def render(self, problem: Problem, tokenizer: Tokenizer) -> str:
         def filled(text: str) -> str:
             # Tokenizers join a newline to the indent after it, so a bare one ends the function.
             return self.text.replace(_SLOT, text.rstrip() if self.name == "code" else text)
 
-        turns, question = [(filled(e.problem), e.solution) for e in self.examples], filled(problem)
+        turns, question = (
+            [(filled(e.problem), e.solution) for e in self.examples],
+            filled(problem.text),
+        )
         if self.chat:
             messages = [{"role": "system", "content": self.system}] if self.system else []
             for asked, solution in turns:
@@ -104,6 +107,8 @@ def load_template(
     if system is not None and not template.chat:
         raise CuelabError("--system needs --template chat.")
     shown = tuple(example for name in examples for example in load_examples(name))
-    if template.name == "few-shot" and not (shown := shown or EXAMPLES.get(kind, ())):
+    if template.name == "few-shot" and not (
+        shown := shown or EXAMPLES.get(kind.replace("number", "math"), ())
+    ):
         raise CuelabError(f"There are no built-in {kind} examples. Give --example FILE.")
     return replace(template, system=system, examples=shown)

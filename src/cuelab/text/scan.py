@@ -12,6 +12,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array
 from cuelab.text import scan_kernel as kernel
 from cuelab.text.lexicon import Marker
+from cuelab.text.thinking import blank_delimiters
 
 _COMPILE_AFTER = 1_500_000  # characters; before that, loading Numba costs more than it saves
 _POINTS = 0x110000
@@ -40,7 +41,6 @@ def _kinds() -> Array:
         ("\"'’”)]}*_\uff09\u300d", kernel.CLOSER),
         ("$", kernel.DOLLAR),
         ("\\", kernel.BACKSLASH),
-        ("<", kernel.ANGLE),
     ]:
         kinds[list(map(ord, members))] = kind
     return kinds
@@ -154,7 +154,7 @@ def _apart(start: Array, end: Array) -> Array:
 
 def scan(texts: Sequence[str], markers: tuple[Marker, ...] = ()) -> tuple[Sentences, Occurrences]:
     """With several markers, index len(markers) stands for any of them, overlaps counted once."""
-    joined = "\n".join([*texts, "\n\n"])
+    joined = "\n".join([*map(blank_delimiters, texts), "\n\n"])
     chars = np.array([joined], f"U{len(joined)}").view(np.uint32)
     bounds = np.cumsum([0, *(len(text) + 1 for text in texts)])
     places = np.empty(np.diff(bounds).max(initial=0) + 1, np.int64)

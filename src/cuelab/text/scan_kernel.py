@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-# Kinds of character. Those from NEWLINE to ANGLE need a look; those from LETTER on make words.
-OTHER, CLOSER, SPACE, NEWLINE, STOP, HAN_STOP, DOLLAR, BACKSLASH, ANGLE = range(9)
-LETTER, LOWER, UPPER, DIGIT, HAN = range(9, 14)
+# Kinds of character. Those from NEWLINE to BACKSLASH need a look; those from LETTER on make words.
+OTHER, CLOSER, SPACE, NEWLINE, STOP, HAN_STOP, DOLLAR, BACKSLASH = range(8)
+LETTER, LOWER, UPPER, DIGIT, HAN = range(8, 13)
 # A marker's rules, and what is found out about an occurrence.
 OPENS, BEFORE_STOP = 1, 2
 INITIAL, CANONICAL, IN_MATHS = 1, 2, 4
 
-_DOLLAR, _BACKSLASH, _COMMA, _POINT, _BANG, _LF, _UNDERSCORE, _SLASH = map(ord, "$\\,.!\n_/")
+_DOLLAR, _BACKSLASH, _COMMA, _POINT, _BANG, _LF, _UNDERSCORE = map(ord, "$\\,.!\n_")
 _OPEN_ROUND, _CLOSE_ROUND, _OPEN_SQUARE, _CLOSE_SQUARE = map(ord, "()[]")
-_TAG = tuple(map(ord, "think>"))
 _FOLLOWING = 24  # characters that tell a repeated passage from a new one
 
 
@@ -40,16 +39,6 @@ def maths_end(chars: Any, i: int, end: int, first: int, second: int) -> int:
             break
         i += 2 if char == _BACKSLASH and after in (_DOLLAR, _BACKSLASH) else 1
     return 0
-
-
-def tag_end(chars: Any, i: int) -> int:
-    """Past the <think> or </think> that begins at i, or 0."""
-    i += 1 + (chars[i + 1] == _SLASH)
-    for char in _TAG:
-        if chars[i] != char:
-            return 0
-        i += 1
-    return i
 
 
 def skip(chars: Any, kinds: Any, i: int, kind: int) -> int:
@@ -176,8 +165,6 @@ def scan(
                     square_left = closed > 0
             elif kind == NEWLINE:
                 stop = i + 1
-            elif kind == ANGLE:
-                stop = tag_end(chars, i)
             else:
                 past = skip(chars, kinds, i + 1, CLOSER)
                 following = skip(chars, kinds, past, SPACE)
@@ -196,13 +183,13 @@ def scan(
                         i -= 1
                     sentences.append((text, skip(chars, kinds, start, SPACE), i, words))
                 start = done = stop
-                if kind in (NEWLINE, ANGLE) and stop < end:
+                if kind == NEWLINE and stop < end:
                     done = list_number_end(chars, kinds, stop)
                 has_word, sought, words = False, done, 0
     return np.array(sentences)[1:], np.array(found)[1:]
 
 
 HELPERS = (
-    *(candidates, maths_end, tag_end, skip, joins),
+    *(candidates, maths_end, skip, joins),
     *(first_letter, list_number_end, count_words, passage),
 )

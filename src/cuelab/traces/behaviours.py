@@ -13,13 +13,15 @@ from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
+from cuelab.io.files import PathLike
+from cuelab.io.stores import natural_order
 from cuelab.tasks.examples import load_examples
 from cuelab.text import behaviours as rules
 from cuelab.text.patterns import Searchable
 from cuelab.text.scan import scan
 from cuelab.traces.responses import Fields, Responses, problem_hashes
 from cuelab.traces.run_source import RunSource, stored_template
-from cuelab.traces.sources import PathLike, natural, open_source
+from cuelab.traces.sources import open_source
 from cuelab.traces.tally import MOST_GROUPS
 
 MEASURES = ("sentences", "depth", *rules.BEHAVIOURS, "copied")
@@ -144,7 +146,7 @@ def measure_behaviours(
                 raise CuelabError(f"--by makes over {MOST_GROUPS:,} groups of {source.name}.")
         if not habits:
             raise CuelabError(f"{source.name} is empty: it holds no responses.")
-        for group in sorted(habits, key=lambda group: list(map(natural, group))):
+        for group in sorted(habits, key=lambda group: list(map(natural_order, group))):
             found, named = habits[group], dict(zip(columns, group, strict=True))
             groups.append(
                 GroupHabits(

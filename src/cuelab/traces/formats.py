@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError, first_line
-from cuelab.core.json_rows import MAX_RECORD, parse_json
-from cuelab.core.rows import as_text, reading, stream_rows, suffix_of
-from cuelab.core.tables import lookup
-from cuelab.core.zstd import zipfile
+from cuelab.io.files import MAX_RECORD, as_text, open_bytes, suffix_of, zipfile
+from cuelab.io.json_files import parse_json
+from cuelab.io.records import stream_rows
+from cuelab.io.rows import lookup, plain_name
 from cuelab.traces.messages import model_text
 from cuelab.traces.responses import BATCH
 
@@ -20,7 +20,7 @@ PLAIN_TEXT = (".txt", ".md", ".log")
 def _archived_samples(path: Path) -> Rows:
     """An Inspect .eval file is a ZIP of samples, compressed with deflate or Zstandard."""
     try:
-        with reading(path) as file, zipfile.ZipFile(file) as archive:
+        with open_bytes(path) as file, zipfile.ZipFile(file) as archive:
             # A sample that was run again is stored again, and the later one counts.
             for name in sorted({n for n in archive.namelist() if n.startswith("samples/")}):
                 if name.endswith("/sample.json") or archive.getinfo(name).file_size > MAX_RECORD:
@@ -31,10 +31,25 @@ def _archived_samples(path: Path) -> Rows:
         raise CuelabError(f"{path} is not an Inspect log: {first_line(error)}.") from error
 
 
+def is_plain_text(path: Path, headers: Sequence[str]) -> bool:
+    """A .txt file is a table if it begins with a tab-separated header, as spreadsheets save it."""
+    if suffix_of(path) != ".txt":
+        return suffix_of(path) in PLAIN_TEXT
+    with open_bytes(path) as file:
+        lines = as_text(file, path).read(2**16).split("\n")
+    known = set(map(plain_name, headers))
+    for line in lines[:20]:
+        if "\t" in line and known.intersection(map(plain_name, line.replace('"', "").split("\t"))):
+            return False
+    widths = {line.strip().count("\t") for line in lines[:-1] if line.strip()}
+    is_table = len(lines) > 2 and len(widths) == 1 and widths != {0}
+    return not is_table
+
+
 def _plain_text(path: Path) -> Rows:
     """One response, or pieces of 4 million characters that end with a line."""
-    with reading(path) as file:
-        text = as_text(file)
+    with open_bytes(path) as file:
+        text = as_text(file, path)
         while piece := text.read(BATCH):
             yield {"response": piece + text.readline(BATCH), "problem_id": path.name}
 
@@ -97,10 +112,10 @@ def _lighteval(row: dict[str, Any]) -> dict[str, Any]:
 
 def log_rows(path: Path, headers: Sequence[str], as_they_are: bool) -> Rows:
     """`as_they_are` keeps an Inspect log's own fields, for a user who names one."""
-    if suffix_of(path) in PLAIN_TEXT:
+    if is_plain_text(path, headers):
         return _plain_text(path)
     is_archive = suffix_of(path) == ".eval"
-    rows = _archived_samples(path) if is_archive else (r[2] for r in stream_rows(path, headers))
+    rows = _archived_samples(path) if is_archive else (r.cells for r in stream_rows(path, headers))
     if (first := next(rows, None)) is None:
         return rows
     rows = chain([first], rows)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.rows import plain_name
-from cuelab.traces.messages import Turn, is_chat, model_text, worked_examples
+from cuelab.io.chats import is_chat
+from cuelab.io.rows import plain_name
+from cuelab.traces.messages import Turn, awaits_reply, model_text, worked_examples
 from cuelab.traces.paths import FieldPath, column, dotted, matching, survey
 from cuelab.traces.responses import Fields
 
@@ -101,7 +102,9 @@ class _Survey:
             or self.called(_WEAKER, own)
             or self.called(("answer", "final_answer") if thinking else (), own)
         )
-        return thinking, self.distinct(responses)
+        # A conversation that ends with the user's turn is the prompt, if there is another candidate.
+        answered = [path for path in responses if not all(map(awaits_reply, self.fields[path]))]
+        return thinking, self.distinct(answered or responses)
 
 
 def find_layout(rows: Sequence[Any], where: str, fields: Fields, by: Sequence[str]) -> Layout:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.rows import plain_name, suffix_of
-from cuelab.core.tables import whole_number
 from cuelab.core.wording import counted
+from cuelab.io.files import suffix_of
+from cuelab.io.rows import plain_name, whole_number
 from cuelab.traces.formats import PLAIN_TEXT, log_rows
 from cuelab.traces.layout import HEADERS, Layout, NoText, find_layout
 from cuelab.traces.messages import join_parts, model_text, prompt_text

@@ -8,11 +8,13 @@ from typing import Any
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between
 from cuelab.core.types import Result
+from cuelab.io.files import PathLike
+from cuelab.io.stores import natural_order
 from cuelab.text.counting import TokenCounter, load_counter
 from cuelab.text.lexicon import ANY, Marker, choose_markers
 from cuelab.traces.responses import Fields, Source
 from cuelab.traces.run_source import RunSource
-from cuelab.traces.sources import PathLike, natural, open_source
+from cuelab.traces.sources import open_source
 from cuelab.traces.tally import Tally, tally
 from cuelab.traces.usage import THRESHOLD, Usage, cautions, measure
 
@@ -93,7 +95,7 @@ def count_markers(
                 **vars(measure(parts[name], threshold, examples=False)),
                 group=dict(zip(columns, name, strict=True)),
             )
-            for name in sorted(parts, key=lambda name: list(map(natural, name)))
+            for name in sorted(parts, key=lambda name: list(map(natural_order, name)))
         ]
         notes = list(source.notes)
         if whole.problems == 1 and whole.tokens:

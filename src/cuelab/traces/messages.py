@@ -4,25 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
-_MODEL = ("assistant", "model", "gpt", "ai", "bot")
+from cuelab.io.chats import TEXT_PARTS, content_of, is_chat, role_of
+from cuelab.text.thinking import closes_thinking
+
 _THINKING = ("reasoning_content", "reasoning", "thinking")
-_PARTS = ("text", "output_text", "input_text", "reasoning", "thinking", "redacted_thinking")
 Turn = tuple[str, str]  # what was asked, and the reply
-
-
-def is_chat(value: Any) -> bool:
-    """A message, a list of them, or a list of a message's parts."""
-    first = value[0] if isinstance(value, list) and value else value
-    if not isinstance(first, dict):
-        return False
-    return "role" in first or {"from", "value"} <= first.keys() or first.get("type") in _PARTS
 
 
 def join_parts(parts: Iterable[str | None]) -> str | None:
     """One text from thinking and answer. Thinking that a later part repeats inline counts once."""
     given = [part for part in parts if part is not None]
     kept = [part for part in dict.fromkeys(given) if part]
-    inline = [part for part in kept if "</think>" in part]
+    inline = [part for part in kept if closes_thinking(part)]
     kept = [p for p in kept if not any(p != whole and p.strip() in whole for whole in inline[-1:])]
     return "\n\n".join(kept) if given else None
 
@@ -32,21 +25,16 @@ def _content(content: Any) -> list[str | None]:
         return [content if isinstance(content, str) else None]
     parts = [{"text": part} if isinstance(part, str) else part for part in content]
     shown = [part for part in parts if isinstance(part, dict) and not part.get("redacted")]
-    return [part[key] for part in shown for key in _PARTS if isinstance(part.get(key), str)]
+    return [part[key] for part in shown for key in TEXT_PARTS if isinstance(part.get(key), str)]
 
 
 def _parts(message: dict[str, Any]) -> list[str | None]:
     thinking = [message[key] for key in _THINKING if isinstance(message.get(key), str)]
-    return [*thinking, *_content(message.get("content", message.get("value")))]
+    return [*thinking, *_content(content_of(message))]
 
 
 def _text(message: dict[str, Any]) -> str | None:
     return join_parts(_parts(message))
-
-
-def _role(message: dict[str, Any]) -> str:
-    role = str(message.get("role") or message.get("from")).lower()
-    return "model" if role in _MODEL else "user" if role in ("user", "human") else "other"
 
 
 def _messages(value: Any) -> list[dict[str, Any]]:
@@ -57,13 +45,15 @@ def _messages(value: Any) -> list[dict[str, Any]]:
 
 
 def _turns(value: Any) -> tuple[list[Turn], int]:
-    """The model's turns, and how many of them come before the user's last."""
-    turns, asked, earlier = list[Turn](), "", 0
+    """The model's turns, and how many of them come before the last user's turn that it answered."""
+    turns: list[Turn] = []
+    asked, before_asking, earlier = "", 0, 0
     for message in _messages(value):
-        if _role(message) == "user":
-            asked, earlier = _text(message) or "", len(turns)
-        elif _role(message) == "model" and (text := _text(message)) is not None:
+        if role_of(message) == "user":
+            asked, before_asking = _text(message) or "", len(turns)
+        elif role_of(message) == "assistant" and (text := _text(message)) is not None:
             turns.append((asked, text))
+            earlier = before_asking
     return turns, earlier
 
 
@@ -75,7 +65,7 @@ def worked_examples(chats: Iterable[Any]) -> set[Turn]:
 
 
 def model_text(value: Any, examples: Collection[Turn] = ()) -> str | None:
-    """None where the model has not replied to the user's last turn."""
+    """None where the model has no turn."""
     if not is_chat(value):
         is_number = isinstance(value, int | float) and value == value
         return value if isinstance(value, str) else str(value) if is_number else None
@@ -84,14 +74,18 @@ def model_text(value: Any, examples: Collection[Turn] = ()) -> str | None:
     return "\n\n".join(own) if len(turns) > earlier else None
 
 
+def awaits_reply(value: Any) -> bool:
+    return is_chat(value) and role_of(_messages(value)[-1]) == "user"
+
+
 def prompt_text(value: Any) -> str | None:
     """What the user said."""
     if not is_chat(value):
         return value if isinstance(value, str) else None
-    return "\n\n".join(_text(m) or "" for m in _messages(value) if _role(m) == "user") or None
+    return "\n\n".join(_text(m) or "" for m in _messages(value) if role_of(m) == "user") or None
 
 
 def model_replies(value: Any) -> list[str]:
     """Each text of the model's turns, as it is stored."""
-    turns = [message for message in _messages(value) if _role(message) == "model"]
+    turns = [message for message in _messages(value) if role_of(message) == "assistant"]
     return [text for message in turns for text in _parts(message) if text]

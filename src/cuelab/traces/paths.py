@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cuelab.core.rows import plain_name
-from cuelab.traces.messages import is_chat
+from cuelab.io.chats import is_chat
+from cuelab.io.rows import plain_name
 
 FieldPath = tuple[str, ...]
 _DEEPEST = 8

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from cuelab.core.errors import CuelabError, require_choice
-from cuelab.core.rows import plain_name
+from cuelab.grading.response import Reading
+from cuelab.io.rows import plain_name
 from cuelab.runs import Run
 from cuelab.runs.log import Written
 from cuelab.tasks.examples import Example
-from cuelab.tasks.reading import Reading
 from cuelab.tasks.templates import Template
 from cuelab.traces.responses import Responses, batched, label
 

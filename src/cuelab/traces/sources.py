@@ -2,34 +2,28 @@
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
-from cuelab.core.rows import SUFFIXES, suffix_of
+from cuelab.io.files import PathLike, suffix_of
+from cuelab.io.records import READERS
+from cuelab.io.stores import natural_order
 from cuelab.runs import Run
 from cuelab.traces.formats import PLAIN_TEXT
 from cuelab.traces.log_source import LogSource
 from cuelab.traces.responses import Fields, Source
 from cuelab.traces.run_source import RunSource
 
-PathLike = str | os.PathLike[str]
-
-
-def natural(text: str) -> list[tuple[float, str]]:
-    """A sort key that puts step 2 before step 10."""
-    parts = re.findall(r"([0-9]+(?:\.[0-9]+)?)|([^0-9]+)", text)
-    return [(float(number or "inf"), other) for number, other in parts]
-
 
 def _logs_in(folder: Path) -> list[Path]:
     folder = folder / "completions" if (folder / "completions").is_dir() else folder  # TRL's
     files = [path for path in folder.glob("[!.]*") if path.is_file()]
     samples = [path for path in files if path.name.startswith("samples_")]  # lm-eval's
-    tables = [path for path in files if suffix_of(path) in (*SUFFIXES, ".eval")]
-    return samples or tables or [path for path in files if suffix_of(path) in PLAIN_TEXT]
+    texts = [path for path in files if suffix_of(path) in PLAIN_TEXT]
+    tables = [path for path in files if suffix_of(path) in (*READERS, ".eval")]
+    return samples or [path for path in tables if path not in texts] or texts
 
 
 def find_logs(source: PathLike) -> list[Path]:
@@ -38,7 +32,7 @@ def find_logs(source: PathLike) -> list[Path]:
         files = _logs_in(path)
     else:
         files = [path] if path.exists() else list(map(Path, glob.glob(str(path))))  # noqa: PTH207
-    return sorted(files, key=lambda file: natural(str(file)))
+    return sorted(files, key=lambda file: natural_order(str(file)))
 
 
 def open_source(source: PathLike, fields: Fields | None = None, by: Sequence[str] = ()) -> Source:

@@ -14,8 +14,8 @@ from cuelab.engines import Engine
 from cuelab.engines.embedded.engine import EmbeddedEngine
 from cuelab.engines.source import ModelSource
 from cuelab.engines.vllm import VllmEngine, lora_buffer
+from cuelab.training.distributed import Distributed
 from cuelab.training.policy import Policy
-from cuelab.training.team import Team
 
 GPU_SHARE = 0.3  # of a GPU's memory, for the sampler beside the trainer
 
@@ -26,15 +26,20 @@ class EmbeddedActor:
     corrected = False
 
     def __init__(
-        self, model: Any, source: ModelSource, dtype: torch.dtype, team: Team, memory: float | None
+        self,
+        model: Any,
+        source: ModelSource,
+        dtype: torch.dtype,
+        distributed: Distributed,
+        memory: float | None,
     ) -> None:
         self._copy = None
-        if team.sharded or model.dtype != dtype:
+        if distributed.sharded or model.dtype != dtype:
             model = self._copy = copy.deepcopy(model).requires_grad_(False)
             for parameter in model.parameters() if model.dtype != dtype else ():
                 parameter.data = parameter.data.to(dtype)  # rotary tables must stay in float32
-        if memory is None and team.device.type != "cpu":
-            memory = GPU_SHARE * torch.cuda.mem_get_info(team.device)[1] / 1e9
+        if memory is None and distributed.device.type != "cpu":
+            memory = GPU_SHARE * torch.cuda.mem_get_info(distributed.device)[1] / 1e9
         inner = model.get_base_model() if hasattr(model, "peft_config") else model
         self.engine: Engine = EmbeddedEngine(lambda: inner, source.tokenizer, source.info, memory)
 
@@ -49,7 +54,12 @@ class VllmActor:
     corrected = True
 
     def __init__(
-        self, model: Any, source: ModelSource, dtype: str, team: Team, arguments: Mapping[str, Any]
+        self,
+        model: Any,
+        source: ModelSource,
+        dtype: str,
+        distributed: Distributed,
+        arguments: Mapping[str, Any],
     ) -> None:
         own: dict[str, Any] = {}
         if hasattr(model, "peft_config"):
@@ -57,25 +67,25 @@ class VllmActor:
                 "enable_lora": True,
                 "max_lora_rank": lora_buffer(model.peft_config["default"].r),
             }
-        if team.device.type != "cpu":
-            weights = 2 * model.num_parameters() / torch.cuda.mem_get_info(team.device)[1]
+        if distributed.device.type != "cpu":
+            weights = 2 * model.num_parameters() / torch.cuda.mem_get_info(distributed.device)[1]
             own["gpu_memory_utilization"] = min(0.9, weights + GPU_SHARE)
-        if team.size > 1:
+        if distributed.size > 1:
             own["distributed_executor_backend"] = "external_launcher"
             os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         self._vllm = VllmEngine(
             replace(source, adapter=None), dtype, own | {**arguments}, training=True
         )
         self.engine: Engine = self._vllm
-        self._team = team
+        self._distributed = distributed
 
     def follow(self, policy: Policy, run: Path) -> None:
         folder = run.resolve() / ".sampled"
-        self._team.gather([None])  # until every sampler is done with the weights before
-        if self._team.leads:
+        self._distributed.gather([None])  # until every sampler is done with the weights before
+        if self._distributed.is_main_process:
             shutil.rmtree(folder, ignore_errors=True)
         policy.save(folder, optimiser=False)
-        self._team.gather([None])
+        self._distributed.gather([None])
         self._vllm.use_weights(folder)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.runs.files import writing
+from cuelab.training.distributed import Distributed
 from cuelab.training.policy import OPTIMISER, Policy
-from cuelab.training.team import Team
 
 _SECONDS = 60  # of training that a crash may cost, unless saving takes over a twentieth of that
 
@@ -24,21 +24,21 @@ def latest(run: Path) -> tuple[int, Path | None]:
 
 class Checkpoints:
     def __init__(
-        self, run: Path, policy: Policy, tokenizer: Any, team: Team, every: int | None
+        self, run: Path, policy: Policy, tokenizer: Any, distributed: Distributed, every: int | None
     ) -> None:
         self._folder, self._policy, self._tokenizer = run / "checkpoints", policy, tokenizer
-        self._team, self._every, self._due = team, every, time.monotonic() + _SECONDS
+        self._distributed, self._every, self._due = distributed, every, time.monotonic() + _SECONDS
 
     def after(self, steps: int, *, last: bool) -> None:
         kept = last or bool(self._every and steps % self._every == 0)
-        if not self._team.from_leader(kept or time.monotonic() > self._due):
+        if not self._distributed.broadcast(kept or time.monotonic() > self._due):
             return
         began, partial = time.monotonic(), self._folder / ".partial"
         with writing(self._folder):
-            if self._team.leads:
+            if self._distributed.is_main_process:
                 shutil.rmtree(partial, ignore_errors=True)
             self._policy.save(partial, optimiser=True)
-            if self._team.leads:
+            if self._distributed.is_main_process:
                 self._publish(partial, steps, kept)
         self._due = time.monotonic() + max(_SECONDS, 20 * (time.monotonic() - began))
 

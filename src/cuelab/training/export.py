@@ -14,10 +14,9 @@ from cuelab.engines import Engine
 from cuelab.engines.source import find_model
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.setup import Setup
+from cuelab.io.files import PathLike
 from cuelab.runs.files import replace_file, writing
 from cuelab.tasks import Task
-from cuelab.tasks.files import GRADERS
-from cuelab.traces.sources import PathLike
 from cuelab.training.curriculum import Prompts, split
 from cuelab.training.recipe import make_recipe
 from cuelab.training.reward import SETTINGS
@@ -49,9 +48,9 @@ def _rows(
     start = tokenizer.decode(tokenizer.encode_prompt(""))
     for slot, problem in enumerate(problems):
         condition = prompts.choose(slot)
-        text = (
-            condition.template.render(problem.text, tokenizer) + condition.cue.text
-        ).removeprefix(start)
+        text = (condition.template.render(problem, tokenizer) + condition.cue.text).removeprefix(
+            start
+        )
         about = {
             "problem": problem.text,
             "answer": problem.answer,
@@ -93,7 +92,7 @@ def export(
     """
     require_choice("--trainer", trainer, ("trl", "verl"))
     recipe, folder = make_recipe(preset, settings), Path(out).expanduser()
-    if task.grader is not GRADERS[task.kind] and not task.source:
+    if task.grader.identity is None and not task.source:
         raise CuelabError("The reward must be able to import your task. Give it as module:Class.")
     if folder.is_file() or (any(folder.glob("*")) and not (folder / SETTINGS).exists()):
         raise CuelabError(f"{folder} is in use for something else. Choose a new --out.")

@@ -14,16 +14,16 @@ from cuelab.engines.stops import Stops
 from cuelab.evaluation.conditions import Condition
 from cuelab.evaluation.recorder import Examiner
 from cuelab.evaluation.setup import Setup
-from cuelab.tasks.math_grader import THREADS
+from cuelab.grading.grader import THREADS
 from cuelab.training import update
 from cuelab.training.actor import Actor
 from cuelab.training.curriculum import Order, Prompts
+from cuelab.training.distributed import Distributed
 from cuelab.training.measures import text_measures
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import Recipe
 from cuelab.training.reward import reward_for
-from cuelab.training.team import Team
 
 Slot = tuple[int, Problem, Condition]  # numbered through the whole run
 
@@ -35,7 +35,7 @@ class Grpo:
     prompts: Prompts
     policy: Policy
     actor: Actor
-    team: Team
+    distributed: Distributed
     run: Path
     followed: Problem | None  # held out, and answered once at every step
 
@@ -56,7 +56,7 @@ class Grpo:
             for sample in range(number * size, (number + 1) * size):
                 seed = seed_of(self.recipe.seed, problem.id, condition.id, sample)
                 requests.append(Request(prompt, seed, most, (), (problem, condition, sample), True))
-        if self.followed and self.team.leads:
+        if self.followed and self.distributed.is_main_process:
             condition = self.prompts.conditions()[0]
             prompt = self.prompts.ids(self.followed, condition)
             most, cell = (
@@ -78,7 +78,9 @@ class Grpo:
             if rollout.finish == "length":
                 ended = recipe.cut_off == "grade"
                 counted = (
-                    examiner.grade(replace(rollout, finish="stop")) if ended else Grade(None, False)
+                    examiner.grade(replace(rollout, finish="stop"))
+                    if ended
+                    else Grade(answer=None, score=0.0)
                 )
             reward = reward_for(counted, recipe.wrong_reward)
             if recipe.reward == "random":
@@ -103,11 +105,11 @@ class Grpo:
         parts = logprobs.split([len(cue) for cue in ids] * len(prompts)) if prompts else ()
         own = np.exp([float(part.sum()) for part in parts]).reshape(len(prompts), len(ids))
         return dict(
-            zip(cues, np.concatenate(self.team.gather([own])).mean(0).tolist(), strict=True)
+            zip(cues, np.concatenate(self.distributed.gather([own])).mean(0).tolist(), strict=True)
         )
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
-        recipe, team = self.recipe, self.team
+        recipe, distributed = self.recipe, self.distributed
         first, chosen = step * recipe.problems, self._order.batch(step, recipe.problems)
         slots = [
             (first + n, self._problems[i], self.prompts.choose(first + n))
@@ -115,17 +117,17 @@ class Grpo:
         ]
 
         self.actor.follow(self.policy, self.run)
-        watched = self._watch(list(team.share(slots)))
-        done = self._sample(list(team.share(slots)))
+        watched = self._watch(list(distributed.share(slots)))
+        done = self._sample(list(distributed.share(slots)))
         scored, followed = self._score(done, step), {}
-        if self.followed and team.leads:
+        if self.followed and distributed.is_main_process:
             shown, done = scored.pop(0), done[1:]
             followed = {
                 name: getattr(shown, name)
                 for name in ("cue", "text", "finish", "answer", "correct")
             }
         own = zip(scored, done, strict=True)
-        every = team.gather([(rollout, c.request.prompt, c.logprobs) for rollout, c in own])
+        every = distributed.gather([(rollout, c.request.prompt, c.logprobs) for rollout, c in own])
         every.sort(key=lambda row: row[0].sample)
         rollouts, shape = [row[0] for row in every], (recipe.problems, recipe.rollouts)
 
@@ -137,9 +139,9 @@ class Grpo:
             sampled=[logprobs for _, _, logprobs in every],
         )
         parts = update.prepare(
-            self.policy, team, recipe, batch, self.setup.limit, self.actor.corrected
+            self.policy, distributed, recipe, batch, self.setup.limit, self.actor.corrected
         )
-        learned = update.update(self.policy, team, recipe, parts, step)
+        learned = update.update(self.policy, distributed, recipe, parts, step)
 
         measures = text_measures(
             [rollout.cue for rollout in rollouts],

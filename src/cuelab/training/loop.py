@@ -10,10 +10,10 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.types import Rollout
 from cuelab.runs import Run
 from cuelab.training.checkpoints import Checkpoints, latest
+from cuelab.training.distributed import Distributed
 from cuelab.training.monitor import Monitor
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import Recipe
-from cuelab.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def steps_done(folder: Path, total: int) -> int:
 
 def run_steps(
     method: Method,
-    team: Team,
+    distributed: Distributed,
     recipe: Recipe,
     folder: Path,
     run: Run | None,
@@ -48,11 +48,11 @@ def run_steps(
     if checkpoint:
         log.info("Going on after step %d.", done)
         method.policy.restore(checkpoint)
-    checkpoints = Checkpoints(folder, method.policy, tokenizer, team, recipe.save_every)
+    checkpoints = Checkpoints(folder, method.policy, tokenizer, distributed, recipe.save_every)
     rows, monitor = [], None
     if run:
         run.roll_back(done)
-        rows, monitor = run.table("steps")[:done], Monitor(team, folder, total, run.settings)
+        rows, monitor = run.table("steps")[:done], Monitor(distributed, folder, total, run.settings)
         run.write_table("steps", rows)
     try:
         for step in range(done, total):

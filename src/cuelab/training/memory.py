@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from cuelab.engines.source import ModelSource, loading
 from cuelab.training.actor import GPU_SHARE
+from cuelab.training.distributed import Distributed
 from cuelab.training.head import LOGITS
 from cuelab.training.policy import batch_tokens
 from cuelab.training.recipe import Recipe
-from cuelab.training.team import Team
 
 _LIBRARIES = 0.8e9  # bytes
 
@@ -41,7 +41,7 @@ def estimate(
     source: ModelSource,
     recipe: Recipe,
     dtype: torch.dtype,
-    team: Team,
+    distributed: Distributed,
     prompt: int,
     response: int,
     *,
@@ -53,7 +53,7 @@ def estimate(
     config, size, on_cpu = (
         source.config.get_text_config(),
         dtype.itemsize,
-        team.device.type == "cpu",
+        distributed.device.type == "cpu",
     )
     count, layers, head = (
         model.num_parameters(),
@@ -69,15 +69,17 @@ def estimate(
     ]
     edges = sum(map(sum, matrices))  # inputs and outputs of all linear layers
     trained = recipe.lora_rank * edges or count
-    shards = team.size if team.sharded else 1
+    shards = distributed.size if distributed.sharded else 1
     # A held trunk and one pass. Autograd keeps about one value for each of those edges.
-    budget = batch_tokens(recipe, team.device)
+    budget = batch_tokens(recipe, distributed.device)
     tokens = min(max(budget, prompt), recipe.problems * prompt) + max(budget, response)
     activations = tokens * edges * size * 1.5
     if recipe.gradient_checkpointing:
         activations = 2 * activations / layers + tokens * layers * config.hidden_size * 8
     free, whole = (
-        (psutil.virtual_memory().available, 0) if on_cpu else torch.cuda.mem_get_info(team.device)
+        (psutil.virtual_memory().available, 0)
+        if on_cpu
+        else torch.cuda.mem_get_info(distributed.device)
     )
     parts = {
         "weights": (count * size * bool(recipe.lora_rank) + 4 * trained) / shards,
@@ -92,10 +94,12 @@ def estimate(
         width = getattr(config, "head_dim", None) or config.hidden_size // getattr(
             config, "num_attention_heads", 1
         )
-        cached = recipe.problems * (prompt + recipe.rollouts * response) / team.size
+        cached = recipe.problems * (prompt + recipe.rollouts * response) / distributed.size
         cache = min(2 * layers * heads * width * size * cached, 4e9 + 4 * count * size)
         copies = on_cpu + (
-            team.sharded or (not recipe.lora_rank and size < 4) or source.info.engine != "embedded"
+            distributed.sharded
+            or (not recipe.lora_rank and size < 4)
+            or source.info.engine != "embedded"
         )
         parts["sampler"] = copies * count * size + (cache if on_cpu else GPU_SHARE * whole)
     return Estimate(parts, free)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.evaluation.progress import duration
+from cuelab.training.distributed import Distributed
 from cuelab.training.measures import flat
 from cuelab.training.result import LEGEND, step_cells
-from cuelab.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +16,10 @@ _PAUSE = 1.0  # seconds of training, at least, between rows
 
 
 class Monitor:
-    def __init__(self, team: Team, run: Path, total: int, settings: dict[str, Any]) -> None:
-        self._accelerator, self._total = team.accelerator, total
+    def __init__(
+        self, distributed: Distributed, run: Path, total: int, settings: dict[str, Any]
+    ) -> None:
+        self._accelerator, self._total = distributed.accelerator, total
         self._shown, self._unshown = 0, _PAUSE
         self._accelerator.project_configuration.logging_dir = str(run)
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}

@@ -15,11 +15,11 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import seed_of
 from cuelab.engines.embedded.weights import load_weights
 from cuelab.engines.source import ModelSource, loading
+from cuelab.training.distributed import Distributed
 from cuelab.training.head import Loss
 from cuelab.training.packing import Item
 from cuelab.training.recipe import Recipe
 from cuelab.training.scorer import Scorer
-from cuelab.training.team import Team
 
 OPTIMISER = "optimiser.safetensors"
 _IDLE = Item((0,), (0,))
@@ -89,18 +89,23 @@ def _plain(name: str) -> str:
 
 class Policy:
     def __init__(
-        self, model: Any, recipe: Recipe, dtype: torch.dtype, team: Team, steps: int = 1
+        self,
+        model: Any,
+        recipe: Recipe,
+        dtype: torch.dtype,
+        distributed: Distributed,
+        steps: int = 1,
     ) -> None:
-        self._recipe, self._team, self._steps = recipe, team, steps
+        self._recipe, self._distributed, self._steps = recipe, distributed, steps
         self.scorer = Scorer(model, dtype, batch_tokens(recipe, model.device))
         if recipe.gradient_checkpointing:
             _checkpoint_layers(model)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimiser = torch.optim.AdamW(
-            trained, recipe.lr, weight_decay=0, fused=not team.sharded
+            trained, recipe.lr, weight_decay=0, fused=not distributed.sharded
         )
-        if team.sharded:
-            team.accelerator.prepare(model, self._optimiser)  # both are changed in place
+        if distributed.sharded:
+            distributed.accelerator.prepare(model, self._optimiser)  # both are changed in place
         self.model = model
         self.trained: dict[str, nn.Parameter] = {
             _plain(name): p for name, p in model.named_parameters() if p.requires_grad
@@ -128,11 +133,13 @@ class Policy:
     def _run(
         self, items: Sequence[Item], temperature: float, loss: Loss | None
     ) -> tuple[Tensor, float]:
-        rounds = self.scorer.plan(items, hold=not self._team.sharded)
-        if not self._team.sharded:
+        rounds = self.scorer.plan(items, hold=not self._distributed.sharded)
+        if not self._distributed.sharded:
             return self.scorer.run(rounds, temperature, loss)
         # Every process must gather the weights equally often.
-        idle = self.scorer.plan([_IDLE]) * (max(self._team.gather([len(rounds)])) - len(rounds))
+        idle = self.scorer.plan([_IDLE]) * (
+            max(self._distributed.gather([len(rounds)])) - len(rounds)
+        )
         result = self.scorer.run(rounds, temperature, loss)
         self.scorer.run(idle, 1, (lambda logp, _: logp.sum() * 0) if loss else None)
         for module in self.model.modules():
@@ -156,10 +163,10 @@ class Policy:
         for parameter in self.trained.values():
             if parameter.grad is None:  # Adam's momentum goes on, as if nothing had been skipped
                 parameter.grad = torch.zeros_like(parameter)
-            if self._team.sharded:
-                parameter.grad *= self._team.size  # FSDP took the mean
-            elif self._team.size > 1:
-                parameter.grad = self._team.accelerator.reduce(parameter.grad, "sum")
+            if self._distributed.sharded:
+                parameter.grad *= self._distributed.size  # FSDP took the mean
+            elif self._distributed.size > 1:
+                parameter.grad = self._distributed.accelerator.reduce(parameter.grad, "sum")
         return result
 
     def step(self, number: int) -> float:
@@ -188,7 +195,7 @@ class Policy:
             for name, parameter in (self.trained.items() if optimiser else ())
             for key, value in self._optimiser.state[parameter].items()
         }
-        if self._team.leads:
+        if self._distributed.is_main_process:
             extra = {"save_embedding_layers": False} if is_adapter else {}
             self.model.save_pretrained(folder, state_dict=weights, **extra)
             if optimiser:

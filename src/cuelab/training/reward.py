@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.tables import read_text
 from cuelab.core.types import Grade, Problem
-from cuelab.tasks import load_task
-from cuelab.tasks.files import GRADERS
-from cuelab.tasks.reading import Reading, Response
-from cuelab.traces.sources import PathLike
+from cuelab.evaluation.tasks import load_task
+from cuelab.grading.kinds import grader_of_kind
+from cuelab.grading.response import Reading, Response
+from cuelab.io.files import PathLike, read_text
 
 SETTINGS = "cuelab.json"
 
@@ -29,7 +28,7 @@ class Reward:
             raise CuelabError(f"{folder} is not a folder that `cuelab export` wrote.")
         self.settings: dict[str, Any] = json.loads(read_text(path))
         source = self.settings["source"]
-        self._grader = load_task(source).grader if source else GRADERS[self.settings["kind"]]
+        self._grader = load_task(source).grader if source else grader_of_kind(self.settings["kind"])
         self._reading = Reading(**self.settings["reading"])
 
     def score(self, text: str, row: Mapping[str, Any], *, cut_off: bool = False) -> float:

@@ -19,19 +19,19 @@ from cuelab.engines.source import find_model
 from cuelab.engines.vllm import VllmEngine
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.setup import Setup
+from cuelab.grading.maths.grader import MathsGrader
 from cuelab.runs import Run
 from cuelab.tasks import Task
-from cuelab.tasks.math_grader import MathGrader
 from cuelab.training import memory
 from cuelab.training.actor import Actor, EmbeddedActor, VllmActor
 from cuelab.training.curriculum import Order, Prompts, held_out, longest_prompt, split
+from cuelab.training.datasets import SftDataset
+from cuelab.training.distributed import Distributed
 from cuelab.training.grpo import Grpo
-from cuelab.training.lessons import Lessons
 from cuelab.training.loop import Method, run_steps, steps_done
 from cuelab.training.policy import Policy, load_policy
 from cuelab.training.recipe import Recipe
 from cuelab.training.supervised import Supervised
-from cuelab.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Session:
         self,
         model: str,
         task: Task | None,
-        lessons: Lessons | None,
+        lessons: SftDataset | None,
         recipe: Recipe,
         engine_options: Mapping[str, Any],
     ) -> None:
         self._options, self._recipe, self._lessons = engine_options, recipe, lessons
         if "://" in str(engine_options.get("engine")):
             raise CuelabError("A server cannot follow the weights. Use --engine embedded or vllm.")
-        self.team = Team(engine_options.get("device", "auto"), recipe.log_with)
+        self.distributed = Distributed(engine_options.get("device", "auto"), recipe.log_with)
         engine = load_engine(model, **engine_options)
         self._uses_vllm = isinstance(engine, VllmEngine)
         source = find_model(model, engine_options.get("adapter"), engine_options.get("revision"))
@@ -61,13 +61,15 @@ class Session:
             raise CuelabError("Training in float16 overflows. Use --dtype bfloat16 or float32.")
         self._dtype: torch.dtype = getattr(torch, engine.info.dtype)
 
-        usual = 256 if self.team.device.type == "cpu" else 1024
+        usual = 256 if self.distributed.device.type == "cpu" else 1024
         cap = recipe.max_tokens or min(usual, engine.info.context // 2)
         options = Options(**recipe.prompt_options(max_tokens=recipe.max_tokens if lessons else cap))
         if lessons:
             problems = tuple(lessons.problems) or (Problem("text"),)
             trained = Task(
-                Path(lessons.name).stem, problems, MathGrader(), task.kind if task else "math"
+                name=Path(lessons.name).stem,
+                problems=problems,
+                grader=task.grader if task else MathsGrader(),
             )
             self.test = held_out(task, recipe.test_problems, problems) if task else []
         else:
@@ -89,13 +91,13 @@ class Session:
             longest = max(trained.problems, key=lambda problem: len(problem.text))
             self.setup.check_room([longest], self.prompts.conditions())
         self.memory = memory.estimate(
-            self._source, recipe, self._dtype, self.team, prompt, cap, samples=not lessons
+            self._source, recipe, self._dtype, self.distributed, prompt, cap, samples=not lessons
         )
 
     @contextmanager
     def open(self) -> Iterator[Run | None]:
         """The run, for the leader."""
-        if not self.team.leads:
+        if not self.distributed.is_main_process:
             yield None
             return
         own = self._recipe.identity() | ({"steps": self.total} if self._recipe.decay else {})
@@ -109,8 +111,8 @@ class Session:
             yield sampler.run
 
     def _method(self, folder: Path) -> Method:
-        recipe, team, source = self._recipe, self.team, self._source
-        model = load_policy(source, recipe, self._dtype, team.device)
+        recipe, distributed, source = self._recipe, self.distributed, self._source
+        model = load_policy(source, recipe, self._dtype, distributed.device)
         if lessons := self._lessons:
             info, end = source.info, source.tokenizer.backend.eos_token_id
             items = partial(
@@ -120,36 +122,48 @@ class Session:
                 limit=recipe.max_tokens or info.context,
                 context=info.context,
             )
-            policy = Policy(model, recipe, self._dtype, team, self.total)
+            policy = Policy(model, recipe, self._dtype, distributed, self.total)
             return Supervised(
-                items, Order(len(lessons), recipe.seed), recipe.problems, policy, team
+                items, Order(len(lessons), recipe.seed), recipe.problems, policy, distributed
             )
         actor: Actor
         if self._uses_vllm:
             actor = VllmActor(
-                model, source, source.info.dtype, team, self._options.get("engine_args") or {}
+                model,
+                source,
+                source.info.dtype,
+                distributed,
+                self._options.get("engine_args") or {},
             )
         else:
-            actor = EmbeddedActor(model, source, self._dtype, team, self._options.get("memory"))
-        policy = Policy(model, recipe, self._dtype, team, self.total)
+            actor = EmbeddedActor(
+                model, source, self._dtype, distributed, self._options.get("memory")
+            )
+        policy = Policy(model, recipe, self._dtype, distributed, self.total)
         return Grpo(
             self.setup,
             recipe,
             self.prompts,
             policy,
             actor,
-            team,
+            distributed,
             folder,
             next(iter(self.test), None),
         )
 
     def train(self, run: Run | None) -> Path:
-        folder: Path = self.team.from_leader(run and run.path)
+        folder: Path = self.distributed.broadcast(run and run.path)
         if steps_done(folder, self.total) < self.total:
             log.info("%s", self.memory)
             tokenizer = self._source.tokenizer.backend
             run_steps(
-                self._method(folder), self.team, self._recipe, folder, run, self.total, tokenizer
+                self._method(folder),
+                self.distributed,
+                self._recipe,
+                folder,
+                run,
+                self.total,
+                tokenizer,
             )
             gc.collect()
             torch.cuda.empty_cache()

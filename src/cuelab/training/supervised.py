@@ -8,9 +8,9 @@ from torch import Tensor
 
 from cuelab.core.types import Rollout
 from cuelab.training.curriculum import Order
+from cuelab.training.distributed import Distributed
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
-from cuelab.training.team import Team
 
 
 @dataclass
@@ -19,16 +19,16 @@ class Supervised:
     order: Order
     size: int  # of a batch
     policy: Policy
-    team: Team
+    distributed: Distributed
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
-        chosen = self.team.share(self.order.batch(step, self.size))
+        chosen = self.distributed.share(self.order.batch(step, self.size))
         own = [item for index in chosen for item in self.items(index)]
-        tokens = max(sum(self.team.gather([len(item.completion) for item in own])), 1)
+        tokens = max(sum(self.distributed.gather([len(item.completion) for item in own])), 1)
 
         def loss(logp: Tensor, _: slice) -> Tensor:
             return -logp.sum() / tokens
 
         _, value = self.policy.accumulate(sorted(own, key=lambda item: item.prompt), 1.0, loss)
-        row = {"loss": sum(self.team.gather([value])), "tokens": tokens / self.size}
+        row = {"loss": sum(self.distributed.gather([value])), "tokens": tokens / self.size}
         return {"reward": None, **row, "grad_norm": self.policy.step(step)}, []

@@ -14,11 +14,11 @@ from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.scores import Score, score
 from cuelab.evaluation.summary import planned_rollouts
+from cuelab.io.files import PathLike
 from cuelab.runs import Run
 from cuelab.tasks import Task
 from cuelab.traces.responses import Fields
-from cuelab.traces.sources import PathLike
-from cuelab.training.lessons import Documents, Lessons, Traces
+from cuelab.training.datasets import Documents, SftDataset, Traces
 from cuelab.training.recipe import Recipe, make_recipe
 from cuelab.training.result import Training
 
@@ -101,7 +101,7 @@ def train(
     from cuelab.training.checkpoints import latest
     from cuelab.training.session import Session
 
-    lessons: Lessons | None = Traces(sft, fields) if sft else None
+    lessons: SftDataset | None = Traces(sft, fields) if sft else None
     if corpus:
         most = recipe.steps and recipe.steps * recipe.problems
         lessons = Documents(corpus, (fields or Fields()).names(), edit, most, recipe.seed)
@@ -109,7 +109,7 @@ def train(
     session = Session(name, task, lessons, recipe, engine_options)
     with session.open() as run:
         folder = session.train(run)
-        session.team.gather([None])  # until the last checkpoint is there
+        session.distributed.gather([None])  # until the last checkpoint is there
         before = after = None
         notes = list(dict.fromkeys(session.notes))
         trained, steps = str(latest(folder)[1]), Run(folder).table("steps")

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from cuelab.core.stats import Array
 from cuelab.training import objective
+from cuelab.training.distributed import Distributed
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import Recipe
-from cuelab.training.team import Team
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,12 @@ class Part:
 
 
 def prepare(
-    policy: Policy, team: Team, recipe: Recipe, batch: Batch, cap: int, corrected: bool
+    policy: Policy,
+    distributed: Distributed,
+    recipe: Recipe,
+    batch: Batch,
+    cap: int,
+    corrected: bool,
 ) -> list[Part]:
     size, device = batch.rewards.shape[1], policy.model.device
     lengths = np.array([len(item.completion) for item in batch.items])
@@ -50,7 +55,7 @@ def prepare(
         alive = [
             [n for n in group if matters[n]] for group in groups.tolist() if matters[group].any()
         ]
-        shares.append([n for group in team.share(alive) for n in group])
+        shares.append([n for group in distributed.share(alive) for n in group])
 
     def spread(values: Array, rows: list[int]) -> Tensor:
         return torch.from_numpy(np.repeat(values[rows], lengths[rows])).float().to(device)
@@ -87,7 +92,7 @@ def accumulate(policy: Policy, recipe: Recipe, part: Part) -> tuple[Tensor, floa
 
 
 def update(
-    policy: Policy, team: Team, recipe: Recipe, parts: list[Part], step: int
+    policy: Policy, distributed: Distributed, recipe: Recipe, parts: list[Part], step: int
 ) -> dict[str, float | None]:
     """Returns what there is to log. The means are over the tokens that were trained on."""
     sums, norms, (low, high) = np.zeros(5), [], _clip(recipe)
@@ -102,7 +107,7 @@ def update(
         sums += [
             *map(float, (loss, len(logp), (old - part.sampled).abs().sum(), clipped.sum(), kl))
         ]
-    loss, tokens, mismatch, clipped_tokens, divergence = sum(team.gather([sums])).tolist()  # type: ignore[union-attr]
+    loss, tokens, mismatch, clipped_tokens, divergence = sum(distributed.gather([sums])).tolist()  # type: ignore[union-attr]
     return {
         "loss": loss / len(norms),
         "grad_norm": float(np.mean(norms)),

@@ -16,6 +16,7 @@ import msgspec
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Result
+from cuelab.io.files import PathLike
 from cuelab.report.page.blocks import Level, View
 from cuelab.report.page.context import Context
 from cuelab.report.page.markup import Markup
@@ -24,7 +25,6 @@ from cuelab.report.page.views import changes, markers, openings, overview, route
 from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 from cuelab.studies.compare.result import Comparison
-from cuelab.traces.sources import PathLike
 from cuelab.training.result import Training
 
 _BY_COMMAND: dict[str, Callable[[Any, Context], View]] = {

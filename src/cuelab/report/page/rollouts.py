@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cuelab.io.stores import natural_order
 from cuelab.report.page.markup import Markup
 from cuelab.runs import Run
 from cuelab.runs.log import Record
-from cuelab.traces.sources import natural
 
 _LONGEST = 6000  # characters of a rollout, taken from its two ends
 _PER_CELL = 2  # of a problem under a condition, before any problem gets more
@@ -55,7 +55,7 @@ class Library:
         """The runs within a study whose folders' names match."""
         folders = sorted(
             (p.parent for p in run.path.glob("*/manifest.json")) if run else (),
-            key=lambda p: natural(p.name),
+            key=lambda p: natural_order(p.name),
         )
         found = (folder for folder in folders if re.fullmatch(pattern, folder.name))
         return [

@@ -13,12 +13,13 @@ import numpy as np
 from cuelab.core import strata
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.core.types import Result
+from cuelab.io.files import PathLike
+from cuelab.io.stores import natural_order
 from cuelab.runs.run import Run, default_folder, invocation
 from cuelab.studies.audit.population import STRATA, Item, blocks_of
 from cuelab.studies.audit.questions import load_question
 from cuelab.studies.checkpoints import describe, named
 from cuelab.traces.responses import Fields
-from cuelab.traces.sources import PathLike, natural
 
 _MOST_GROUPS = 50
 
@@ -60,7 +61,7 @@ def _draw(run: Run, size: int | None, precision: float) -> None:
         raise CuelabError("The sources hold no sentences.")
     groups = list(dict.fromkeys(group for group, _ in sizes))
     if run.settings["by"] and len(run.settings["sources"]) == 1:
-        groups.sort(key=natural)
+        groups.sort(key=natural_order)
     items, table = [], []
     for group in groups:
         held = {name: sizes[group, name] for name in STRATA if sizes[group, name]}

@@ -14,7 +14,9 @@ import numpy as np
 
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.types import Result
-from cuelab.engines.judges import ChatJudge, FunctionJudge, Judge, ModelJudge
+from cuelab.engines.judges import Judge, open_judge
+from cuelab.engines.load import Model
+from cuelab.io.files import PathLike
 from cuelab.runs.files import writing
 from cuelab.runs.run import Run, differences, folder_name
 from cuelab.studies.audit.draw import open_audit
@@ -22,11 +24,9 @@ from cuelab.studies.audit.population import Item, blocks_of
 from cuelab.studies.audit.questions import Question, load_question
 from cuelab.studies.audit.sheets import rater_file
 from cuelab.studies.audit.verdicts import Verdict, appending, read_verdicts
-from cuelab.studies.checkpoints import Model, is_engine, open_model
 from cuelab.text.lexicon import LEXICON
 from cuelab.text.scan import scan
 from cuelab.traces.responses import batched
-from cuelab.traces.sources import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +60,6 @@ def _rule(typed: str, question: Question) -> Callable[[list[Item]], list[bool]] 
     except re.error as error:
         raise CuelabError(f"{typed} is not a regular expression: {error}.") from error
     return lambda items: [bool(pattern.search(item["text"])) for item in items]
-
-
-def _open_judge(judge: Any, max_tokens: int, options: Mapping[str, Any]) -> Judge:
-    if isinstance(judge, Judge):
-        return judge
-    if isinstance(judge, str) and "://" in judge:
-        model, limit, seconds = (options.get(n) for n in ("served_model", "concurrency", "timeout"))
-        return ChatJudge(judge, model, max_tokens, limit or 8, seconds or 120)
-    if callable(judge) and not is_engine(judge):
-        return FunctionJudge(judge)
-    return ModelJudge(open_model(judge, options), max_tokens)
 
 
 def _further(run: Run, extra: float, *, shown: bool) -> Iterator[Item]:
@@ -114,7 +103,7 @@ def judge_audit(
     run = open_audit(audit)
     asked = load_question(question or run.settings["question"])
     rule = _rule(judge, load_question(run.settings["question"])) if isinstance(judge, str) else None
-    reader = None if rule else _open_judge(judge, max_tokens, engine_options or {})
+    reader = None if rule else open_judge(judge, max_tokens, engine_options or {})
     settings = {**reader.identity, "instruction": asked.instruction} if reader else {"rule": judge}
     known_as = str(next(iter(settings.values())))
     name = name or folder_name([Path(known_as).name if reader else known_as[:40]]).strip("_.")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cuelab.core.types import Result
+from cuelab.io.files import PathLike
 from cuelab.studies.audit.draw import open_audit
 from cuelab.studies.audit.questions import load_question
 from cuelab.studies.audit.sheets import LABELS, rater_file, read_sheet, write_sheet
-from cuelab.traces.sources import PathLike
 
 # Given the question, a progress line and the item's three texts, returns what was typed.
 Ask = Callable[[str, str, Mapping[str, str]], str]

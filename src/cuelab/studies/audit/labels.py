@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.rows import plain_name
 from cuelab.core.stats import Array
-from cuelab.core.tables import Table, lookup, read_table, whole_number
+from cuelab.io.rows import lookup, plain_name, whole_number
+from cuelab.io.table import Table, read_table
 from cuelab.runs import Run
 from cuelab.studies.audit.sheets import LABELS, read_sheet, typed_label
 from cuelab.studies.audit.verdicts import read_verdicts
@@ -95,23 +95,23 @@ def _strata(table: Table) -> tuple[Array, dict[tuple[str, str], int]]:
     )
     sizes: dict[tuple[str, str], int] = {}
     cells = list(zip(groups, strata, strict=True))
-    for index, (cell, row) in enumerate(zip(cells, table.rows, strict=True)):
+    for index, (cell, row) in enumerate(zip(cells, table.records, strict=True)):
         typed = lookup(row, "stratum_size")
         if not (size := whole_number(typed)):
             raise CuelabError(
-                f"{table.where(index)}: stratum_size {typed!r} is not clearly a count."
+                f"{table.where(table.rows[index])}: stratum_size {typed!r} is not clearly a count."
             )
         if sizes.setdefault(cell, size) != size:
             raise CuelabError(
-                f"{table.where(index)}: this stratum's size was {sizes[cell]} before."
+                f"{table.where(table.rows[index])}: this stratum's size was {sizes[cell]} before."
             )
     for cell, count in Counter(cells).items():
         if count > sizes[cell]:
             raise CuelabError(
-                f"{table.path}: {' '.join(cell)} has more rows than its stratum_size."
+                f"{table.name}: {' '.join(cell)} has more rows than its stratum_size."
             )
     if len(counts := Counter(groups)) > 2 and (rare := counts.most_common()[-1])[1] == 1:
-        where = table.where(groups.index(rare[0]))
+        where = table.where(table.rows[groups.index(rare[0])])
         raise CuelabError(f"{where}: no other row is in the group {rare[0]!r}. Is it misspelled?")
     order = {cell: index for index, cell in enumerate(sizes)}
     return np.array([order[cell] for cell in cells]), sizes
@@ -123,18 +123,18 @@ def from_table(path: Path, humans: Sequence[str]) -> Labels:
     cell, sizes = _strata(table)
     columns = [
         c
-        for c in dict.fromkeys(k for row in table.rows for k in row)
+        for c in dict.fromkeys(k for row in table.records for k in row)
         if plain_name(c) not in _NOT_RATERS
     ]
     wanted = {plain_name(table.require("", (), name, "")) for name in humans}
     people, judges, notes = dict[str, Array](), {}, []
     for column in columns:
-        typed = [typed_label(row.get(column)) for row in table.rows]
+        typed = [typed_label(row.get(column)) for row in table.records]
         values = np.array([_VALUES.get(LABELS.get(text, ""), MISSING) for text in typed])
         if plain_name(column) in wanted if humans else _PERSON.match(plain_name(column)):
             if bad := [n for n, text in enumerate(typed) if text and text not in LABELS]:
                 raise CuelabError(
-                    f"{table.where(bad[0])}: {typed[bad[0]][:40]!r} is not yes, no or unsure."
+                    f"{table.where(table.rows[bad[0]])}: {typed[bad[0]][:40]!r} is not yes, no or unsure."
                 )
             people |= {column: values} if values.max() > MISSING else {}
         elif (values > MISSING).sum() > 0.2 * sum(map(bool, typed)):
@@ -143,14 +143,14 @@ def from_table(path: Path, humans: Sequence[str]) -> Labels:
             notes.append(f"The column {column!r} does not hold labels, and was left out.")
     items = [
         label(lookup(row, "item") or n).strip().removesuffix(".0")
-        for n, row in enumerate(table.rows, 1)
+        for n, row in enumerate(table.records, 1)
     ]
     if twice := [
         key for key, n in Counter(zip(items, cell.tolist(), strict=True)).items() if n > 1
     ]:
         raise CuelabError(f"{path} has item {twice[0][0]} twice.")
     sampled = np.max([*people.values()], 0) > MISSING if people else np.ones(len(cell), bool)
-    sentences = [str(lookup(row, "sentence") or "") for row in table.rows]
+    sentences = [str(lookup(row, "sentence") or "") for row in table.records]
     return Labels(
         items,
         sentences,

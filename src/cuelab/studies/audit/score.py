@@ -12,10 +12,10 @@ from cuelab.core.errors import CuelabError, require_choice
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
 from cuelab.core.wording import counted, in_points
+from cuelab.io.files import PathLike
 from cuelab.studies.audit.draw import open_audit
 from cuelab.studies.audit.estimates import Design, Estimate
 from cuelab.studies.audit.labels import MISSING, NO, YES, Labels, from_folder, from_table
-from cuelab.traces.sources import PathLike
 
 CONSENSUS = "consensus"
 
@@ -104,6 +104,10 @@ def _opposite(first: float | None, second: float | None) -> bool:
     return (first or 0) * (second or 0) < 0
 
 
+def _excludes_zero(interval: Interval | None) -> bool:
+    return interval is not None and (interval[0] > 0 or interval[1] < 0)
+
+
 def _message(
     audit: dict[str, Rater],
     people: str | None,
@@ -115,14 +119,25 @@ def _message(
     rater = audit[people]
     if not between or rater.trend is None or not rater.trend_interval:
         return "There is no trend to check: that needs two groups, with a label in every stratum."
-    low, high = rater.trend_interval
-    sure = "" if low > 0 or high < 0 else ", which these labels cannot tell from no change"
+    sure = (
+        ""
+        if _excludes_zero(rater.trend_interval)
+        else ", which these labels cannot tell from no change"
+    )
     moved = in_points(rater.trend, rater.trend_interval)
     said = f"From {between[0]} to {between[1]}, the people's rate moves by {moved}{sure}."
-    if reversing:
-        return f"{said} {' and '.join(reversing)} reverse{'s' * (len(reversing) == 1)} the trend."
-    judged = any(r.kind == "judge" and r.trend is not None for r in audit.values())
-    return said + " No judge reverses it." * judged
+    if not reversing:
+        judged = any(r.kind == "judge" and r.trend is not None for r in audit.values())
+        return f"{said} No judge's estimate has the opposite sign." if judged else said
+    for name in reversing:
+        if _excludes_zero(rater.trend_interval) and _excludes_zero(audit[name].trend_interval):
+            said += f" {name} reverses the trend."
+        else:
+            said += (
+                f" The estimate of {name} has the opposite sign, but these labels cannot "
+                "establish a reversal."
+            )
+    return said
 
 
 def _score(labels: Labels, between: Sequence[str] | None) -> Audit:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.tables import lookup, read_table, whole_number
+from cuelab.io.rows import lookup, whole_number
+from cuelab.io.table import read_table
 from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 
@@ -53,17 +54,19 @@ def read_sheet(run: Run, path: Path) -> dict[str, tuple[str, str]]:
     for column in ("item", "label"):
         table.require(column, [column], None, "")
     filled, moved = dict[str, tuple[str, str]](), 0
-    for index, row in enumerate(table.rows):
+    for index, row in enumerate(table.records):
         item, label = str(whole_number(lookup(row, "item"))), typed_label(lookup(row, "label"))
         note = lookup(row, "note") or ""
         if not (label or note):
             continue
         if item not in items or item in filled:
             raise CuelabError(
-                f"{table.where(index)}: the item is not in this audit, or is there twice."
+                f"{table.where(table.rows[index])}: the item is not in this audit, or is there twice."
             )
         if label and label not in LABELS:
-            raise CuelabError(f"{table.where(index)}: {label[:40]!r} is not yes, no or unsure.")
+            raise CuelabError(
+                f"{table.where(table.rows[index])}: {label[:40]!r} is not yes, no or unsure."
+            )
         letters = (
             re.sub("[^A-Za-z]", "", s or "")
             for s in (lookup(row, "sentence"), items[item]["sentence"])

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.json_rows import parse_json
+from cuelab.io.json_files import parse_json
 from cuelab.runs.files import writing
 
 
@@ -31,14 +31,14 @@ def _verdict(line: bytes, path: Path, number: int) -> Verdict:
     except msgspec.ValidationError as error:
         raise CuelabError(f"{path}, line {number} is not a verdict: {error}.") from error
     except msgspec.DecodeError:  # a reply may hold half a character
-        return Verdict(**parse_json(line, path, number))
+        return Verdict(**parse_json(line, f"{path}, line {number}"))
 
 
 def read_verdicts(path: Path) -> tuple[dict[str, Any], list[Verdict]]:
     """A judge's settings, and its rows. A last line with no newline was torn by a crash."""
     with path.open("rb") as file:
         lines = (line for line in file if line[-1:] == b"\n")
-        settings = parse_json(next(lines, b"{}"), path, 1)
+        settings = parse_json(next(lines, b"{}"), f"{path}, line 1")
         return settings, [_verdict(line, path, n) for n, line in enumerate(lines, 2)]
 
 

@@ -11,6 +11,7 @@ from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array
 from cuelab.core.types import Cue, Problem
 from cuelab.core.wording import counted
+from cuelab.engines.load import Model, open_model
 from cuelab.engines.protocol import Inspectable, require_inspectable
 from cuelab.evaluation.conditions import NO_CUE
 from cuelab.evaluation.found import Trained, read_search, read_training
@@ -18,7 +19,8 @@ from cuelab.evaluation.options import Options
 from cuelab.evaluation.sampler import Sampler
 from cuelab.evaluation.scores import Rollouts
 from cuelab.evaluation.setup import Setup
-from cuelab.studies.checkpoints import Model, describe, open_model, study_folder
+from cuelab.io.files import PathLike
+from cuelab.studies.checkpoints import describe, study_folder
 from cuelab.studies.compare import arms, predictions
 from cuelab.studies.compare.result import (
     Comparison,
@@ -29,7 +31,6 @@ from cuelab.studies.compare.result import (
 from cuelab.tasks import Task
 from cuelab.tasks.templates import Template
 from cuelab.text.escapes import pasteable
-from cuelab.traces.sources import PathLike
 
 log = logging.getLogger(__name__)
 

@@ -17,19 +17,20 @@ from cuelab.core.stats import Array, seeded_interval
 from cuelab.core.wording import in_points
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.rewrite import excerpts
+from cuelab.engines.load import Model, open_model
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.scores import accuracies
 from cuelab.evaluation.summary import planned_rollouts
+from cuelab.io.files import PathLike
 from cuelab.runs.run import Run, default_folder
-from cuelab.studies.checkpoints import Model, describe, open_model, study_folder
+from cuelab.studies.checkpoints import describe, study_folder
 from cuelab.studies.counterfactual import meaning
 from cuelab.studies.counterfactual.result import Counterfactual, CueScore, Effect, Mix
 from cuelab.tasks import Task
 from cuelab.text.escapes import pasteable
 from cuelab.traces.responses import Fields
-from cuelab.traces.sources import PathLike
-from cuelab.training.lessons import Documents
+from cuelab.training.datasets import Documents
 from cuelab.training.train import for_checkpoint, train
 
 ARMS = ("original", "edited")

@@ -16,13 +16,13 @@ from cuelab.engines.protocol import Engine, Ids
 from cuelab.engines.source import find_model
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.setup import Setup
+from cuelab.io.files import PathLike
 from cuelab.studies.checkpoints import study_folder
 from cuelab.studies.compare.arms import after_cue
 from cuelab.studies.counterfactual.meaning import EVERYDAY
 from cuelab.studies.cue_effects.result import CueEffects, trial
 from cuelab.tasks import Task
 from cuelab.text.escapes import pasteable
-from cuelab.traces.sources import PathLike
 from cuelab.training.measures import cue_probabilities
 
 log = logging.getLogger(__name__)

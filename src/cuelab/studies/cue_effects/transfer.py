@@ -9,13 +9,13 @@ from cuelab.engines import Engine
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.summary import planned_rollouts
+from cuelab.io.files import PathLike
 from cuelab.runs.run import Run, folder_name
 from cuelab.studies.checkpoints import study_folder
 from cuelab.studies.cue_effects.result import CueEffects, trial
 from cuelab.studies.search.find import find_cue
 from cuelab.tasks import Task
 from cuelab.text.escapes import pasteable
-from cuelab.traces.sources import PathLike
 
 
 def transfer_cue(

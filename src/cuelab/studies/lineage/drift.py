@@ -9,6 +9,7 @@ import numpy as np
 
 from cuelab.core import rates
 from cuelab.core.stats import Array, turns
+from cuelab.core.types import Problem
 from cuelab.engines.protocol import Inspectable
 from cuelab.studies.lineage.result import Drift
 from cuelab.text.lexicon import Marker, row_names
@@ -53,7 +54,7 @@ def _prompt_ids(source: Source, prompt: str | None, tokenizer: Tokenizer) -> tup
     if prompt and isinstance(source, RunSource):
         template = stored_template(source.run)
         if not template.chat:
-            return tokenizer.encode_prompt(template.render(prompt, tokenizer))
+            return tokenizer.encode_prompt(template.render(Problem(prompt), tokenizer))
     return tokenizer.encode_prompt(f"{prompt}\n\n" if prompt else "")
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cuelab.core.errors import CuelabError
+from cuelab.engines.load import Model, open_model
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
 from cuelab.runs.run import Run, differences, folder_name
-from cuelab.studies.checkpoints import Model, describe, is_model, open_model
+from cuelab.studies.checkpoints import describe, is_model
 from cuelab.tasks import Task
 from cuelab.traces.responses import Fields, Source
 from cuelab.traces.run_source import RunSource

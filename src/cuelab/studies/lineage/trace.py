@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
+from cuelab.engines.load import Model, open_model
 from cuelab.engines.protocol import require_inspectable
 from cuelab.evaluation.options import Options
-from cuelab.studies.checkpoints import Model, describe, is_model, named, open_model, study_folder
+from cuelab.studies.checkpoints import describe, is_model, named, study_folder
 from cuelab.studies.lineage import drift
 from cuelab.studies.lineage.change import default_start, describe_stage, find_change
 from cuelab.studies.lineage.result import Drift, Finding, Lineage

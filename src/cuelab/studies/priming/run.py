@@ -16,6 +16,7 @@ from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.scores import accuracies
 from cuelab.evaluation.summary import planned_rollouts
+from cuelab.io.files import PathLike
 from cuelab.runs.run import Run, folder_name
 from cuelab.studies.checkpoints import study_folder
 from cuelab.studies.priming.contrasts import Key, contrasts, summary
@@ -24,7 +25,6 @@ from cuelab.tasks import Task
 from cuelab.tasks.examples import load_examples
 from cuelab.traces.behaviours import Habits, add_responses
 from cuelab.traces.run_source import RunSource
-from cuelab.traces.sources import PathLike
 from cuelab.training.curriculum import held_out
 from cuelab.training.recipe import STEPWISE, Recipe, make_recipe
 from cuelab.training.train import for_checkpoint, train

@@ -9,19 +9,21 @@ from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Grade, Problem, Result
 from cuelab.engines import Engine
+from cuelab.engines.load import Model, open_model
 from cuelab.evaluation.evaluate import evaluate
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.setup import Setup
+from cuelab.grading.response import Response
+from cuelab.io.files import PathLike
 from cuelab.runs.run import folder_name
-from cuelab.studies.checkpoints import Model, describe, named, open_model, study_folder
+from cuelab.studies.checkpoints import describe, named, study_folder
 from cuelab.studies.probe.alarms import alarms_in, continue_pairs
 from cuelab.studies.probe.detection import Detection, change, detect
 from cuelab.studies.probe.sites import Sites, find_sites
 from cuelab.tasks import Task
-from cuelab.tasks.reading import Response
 from cuelab.text.lexicon import Marker, choose_markers, row_names
 from cuelab.traces.responses import Fields
-from cuelab.traces.sources import PathLike, open_source
+from cuelab.traces.sources import open_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +54,10 @@ class NothingToProbe(CuelabError):
 class _Ungraded:
     """Continuations stop after two sentences, so there is no answer to grade."""
 
-    name, waits = "none", False
+    kind, identity, waits = "math", "none", False
 
     def grade(self, problem: Problem, response: Response) -> Grade:
-        return Grade(None, False)
+        return Grade(answer=None, score=0.0)
 
 
 @dataclass
@@ -86,8 +88,8 @@ class _Prober:
     def alarms(self, engine: Engine, sites: Sites, out: Path) -> tuple[Array, list[dict[str, Any]]]:
         """[P, 2, G, markers] for the pairs that fit in the context, and a row for each pair."""
         problems = tuple(pair.problem for pair in sites.pairs)
-        name, kind = (self.task.name, self.task.kind) if self.task else ("traces", "math")
-        task = Task(name, problems, _Ungraded(), kind)
+        name = self.task.name if self.task else "traces"
+        task = Task(name=name, problems=problems, grader=_Ungraded())
         options = replace(self.options, out=out, max_tokens=self.continuation_tokens)
         setup = Setup(engine, [task], options, self.continuation_tokens)
         room, prompter = setup.info.context - self.continuation_tokens, setup.prompter

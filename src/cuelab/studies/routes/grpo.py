@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from cuelab.core.wording import counted
+from cuelab.engines.load import open_model
 from cuelab.runs import Run
-from cuelab.studies.checkpoints import open_model
 from cuelab.studies.routes.course import Course, Outcome, tokens_in
 from cuelab.training.train import for_checkpoint, train
 

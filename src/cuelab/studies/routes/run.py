@@ -15,11 +15,12 @@ from cuelab.core.errors import CuelabError, require_between, require_choice, req
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 from cuelab.core.wording import counted, in_points
+from cuelab.engines.load import Model, is_engine, open_model
 from cuelab.engines.protocol import require_inspectable
 from cuelab.evaluation.options import Options
 from cuelab.evaluation.scores import passing, sizes_of_k
 from cuelab.evaluation.setup import Setup
-from cuelab.studies.checkpoints import Model, describe, is_engine, open_model, study_folder
+from cuelab.studies.checkpoints import describe, study_folder
 from cuelab.studies.routes import cot_decoding, grpo, perturbation, power, prompting, steering
 from cuelab.studies.routes.course import Course, Efforts, Outcome, tokens_in
 from cuelab.tasks import Task

@@ -14,13 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from cuelab.evaluation.options import Options
 
 import cuelab
 from cuelab.core.hashing import digest
 from cuelab.core.types import Completion, Cue
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.sampler import grid
-from cuelab.evaluation.setup import Setup
+from cuelab.evaluation.cells import grid
+from cuelab.evaluation.experiment import Setup
 
 
 class Replay:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from cuelab.evaluation.conditions import Prompter
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from cuelab.engines.source import find_model
-from cuelab.evaluation.conditions import Prompter
 from cuelab.studies.search.nominate import KNOWN_CUES
 from cuelab.tasks.templates import load_template
 

@@ -210,7 +210,7 @@ def files(folder):
 
 def test_every_format_keeps_its_layout(tmp_path):
     expected, before = mixed(tmp_path / "in"), files("in")
-    assert edit_corpus("in", None, CHICKEN).replacements == 907
+    assert edit_corpus("in", None, CHICKEN, dry_run=True).replacements == 907
     assert sorted(os.listdir()) == ["in"]  # noqa: PTH208
     done, out = edit_corpus("in", "out", CHICKEN, workers=2), files("out")
     assert (done.documents, done.changed, done.replacements, files("in")) == (
@@ -245,7 +245,10 @@ def test_fsspec_urls_and_links(tmp_path):
     Path("blob").write_bytes(Path("in/chat.jsonl").read_bytes())
     Path("links").mkdir()
     Path("links/a.jsonl").symlink_to(tmp_path / "blob")
-    assert [edit_corpus(path, None, CHICKEN).changed for path in ("links", "links/a.jsonl")] == [
+    assert [
+        edit_corpus(path, None, CHICKEN, dry_run=True).changed
+        for path in ("links", "links/a.jsonl")
+    ] == [
         1,
         1,
     ]

@@ -13,7 +13,7 @@ from support import public_data, read_lines, write_lines
 
 import cuelab
 from cuelab import CuelabError, Problem
-from cuelab.grading.response import Reading
+from cuelab.core.conditions import Reading
 from cuelab.tasks.options import choice_problem
 
 CASES = read_lines(Path(__file__).parents[1] / "cases" / "answers.jsonl")

@@ -13,10 +13,11 @@ from support import public_data, read_lines, write_lines
 
 import cuelab
 from cuelab import Problem
+from cuelab.core.conditions import Reading
 from cuelab.grading.kinds import grader_of_kind
 from cuelab.grading.maths import grader as math_grader
 from cuelab.grading.maths.values import value_key as answer_key
-from cuelab.grading.response import Reading, Response
+from cuelab.grading.response import Response
 from cuelab.tasks.countdown import countdown_problem
 from cuelab.tasks.options import choice_problem
 from cuelab.text.arithmetic import calculate

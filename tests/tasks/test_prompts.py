@@ -2,12 +2,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+from cuelab.evaluation.conditions import Prompter
 from hypothesis import given
 from hypothesis import strategies as st
 from support import models, write_lines
 
 from cuelab import CuelabError, Problem
-from cuelab.evaluation.conditions import Prompter
 from cuelab.tasks.templates import load_template
 from cuelab.text.escapes import pasteable, unescape
 from cuelab.text.tokenizer import Tokenizer

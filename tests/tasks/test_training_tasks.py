@@ -10,7 +10,7 @@ import pytest
 from reasoning_gym import create_dataset
 
 from cuelab import CuelabError, Problem, load_task
-from cuelab.grading.response import Reading
+from cuelab.core.conditions import Reading
 from cuelab.grading.sandbox import sandboxed_python
 from cuelab.tasks.examples import EXAMPLES
 from cuelab.text.behaviours import puzzle_numbers

@@ -1,23 +1,25 @@
-"""Turn a function that returns a result into a command that prints it."""
+"""Turn a public function of the library into a command that prints its result.
+
+The command's options are the function's parameters, and its help is the function's docstring. Only
+the options that were typed are passed on, so every default lives in the library alone.
+"""
 
 import inspect
 import json
 import os
-import re
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from functools import wraps
+from dataclasses import fields
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich.console import Console
 
-from cuelab.report.display import render
-from cuelab.report.page.build import VIEWS
+from cuelab.cli.options import TaskSettings, for_the_library, members, on_the_command_line
+from cuelab.core.arguments import is_follower
+from cuelab.core.settings import Settings, parameters_of, split_annotation
+from cuelab.report.display import print_result
 
-Function = Callable[..., Any]
 _JSON = inspect.Parameter(
     "as_json",
     inspect.Parameter.KEYWORD_ONLY,
@@ -43,42 +45,75 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def _show(result: Any, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result.to_dict()))
-        return
-    Console(width=None if sys.stdout.isatty() else 100).print(render(result), crop=False)
-    if type(result) in VIEWS and (folder := getattr(result, "run", None)):
-        print(f"To explore it: cuelab report {shlex.quote(folder)} --open")
+def _settings_class(annotation: Any) -> type[Settings] | None:
+    for member in members(annotation):
+        if isinstance(member, type) and issubclass(member, Settings):
+            return member
+    return None
 
 
-def _parameters(function: Function, mirrored: Function) -> list[inspect.Parameter]:
-    """In the order of the docstring, and then the groups of options."""
-    theirs, own = (inspect.signature(f).parameters for f in (mirrored, function))
-    documented = re.findall(r"^    (\w+): ", inspect.getdoc(function) or "", re.MULTILINE)
-    found = [
-        own.get(name) or theirs[name].replace(kind=_JSON.kind)
-        for name in dict.fromkeys([*documented, *own])
-    ]
-    return sorted((p for p in found if p.kind != p.VAR_KEYWORD), key=lambda p: p.kind)
+class Command:
+    """A parameter that takes a settings object becomes one option for each of its fields."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._parameters: dict[str, inspect.Parameter] = {}
+        self._objects: dict[inspect.Parameter, type[Settings]] = {}
+        offered = []
+        for parameter in function.parameters:  # type: ignore[attr-defined]
+            annotation, option = split_annotation(parameter)
+            if option.hidden:
+                continue
+            if settings_class := _settings_class(annotation):
+                self._objects[parameter] = settings_class
+                offered += parameters_of(settings_class)
+            else:
+                offered.append(parameter)
+        self._reads_tasks = any(split_annotation(parameter)[1].task for parameter in offered)
+        if self._reads_tasks:
+            offered += parameters_of(TaskSettings)
+        self._parameters = {parameter.name: parameter for parameter in offered}
 
-def command(mirrored: Function) -> Callable[[Function], Function]:
-    """An option that the docstring lists and the function does not declare has the type and the
-    default of the library's `mirrored`, and reaches the function among its `**rest`."""
+    def _arguments(self, typed: dict[str, Any]) -> dict[str, Any]:
+        """The function's keyword arguments."""
+        task_settings = TaskSettings()
+        if self._reads_tasks:
+            task_settings = TaskSettings(**_pop_fields(typed, TaskSettings))
+        given = {}
+        for name, value in typed.items():
+            option = split_annotation(self._parameters[name])[1]
+            given[name] = None if value is None else for_the_library(value, option, task_settings)
+        for parameter, settings_class in self._objects.items():
+            own = _pop_fields(given, settings_class)
+            if own or parameter.default is parameter.empty:
+                given[parameter.name] = settings_class(**own)
+        return given
 
-    def decorate(function: Function) -> Function:
-        parameters = [*_parameters(function, mirrored), _JSON]
+    def as_function(self) -> Callable[..., None]:
+        """With the signature and the docstring that cyclopts reads."""
+        parameters = [*map(on_the_command_line, self._parameters.values()), _JSON]
+        signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-        @wraps(function)
         def run(*arguments: Any, as_json: bool = False, **options: Any) -> None:
+            typed = signature.bind(*arguments, **options).arguments
+            for parameter in parameters:
+                if parameter.kind == parameter.VAR_POSITIONAL:
+                    typed.setdefault(parameter.name, ())
             with _stdout_to_stderr():
-                result = function(*arguments, **options)
-            if result is not None:  # as it is in a launch's further processes
-                _show(result, as_json)
+                result = self._function(**self._arguments(typed))
+            if is_follower():
+                return
+            if as_json:
+                print(json.dumps(result.to_dict()))
+            else:
+                print_result(result)
 
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__doc__ = inspect.unwrap(self._function).__doc__
+        run.__signature__ = signature  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
-    return decorate
+
+def _pop_fields(values: dict[str, Any], settings_class: type[Settings]) -> dict[str, Any]:
+    names = [entry.name for entry in fields(settings_class) if entry.name in values]
+    return {name: values.pop(name) for name in names}

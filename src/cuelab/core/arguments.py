@@ -1,13 +1,15 @@
 """What many public functions need to know about how they were called."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
-def listed(given: str | os.PathLike[str] | Iterable[Any]) -> list[Any]:
-    """One name or path may stand for a list of them."""
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+def listed(given: Any) -> list[Any]:
+    """One name, path or object may stand for a list of them."""
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        return list(given)
+    return [given]
 
 
 def is_follower() -> bool:

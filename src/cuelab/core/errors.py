@@ -38,9 +38,16 @@ def require_choice(name: str, value: str, choices: Collection[str]) -> None:
         raise CuelabError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
 
 
+def did_you_mean(value: str, choices: Collection[str]) -> str:
+    """The start of a message, or "" if no choice is close."""
+    close = get_close_matches(str(value).lower(), list(choices), n=1)
+    if close:
+        return f"Did you mean {close[0]}? "
+    return ""
+
+
 def suggest(value: str, choices: Collection[str]) -> str:
-    close = get_close_matches(value.lower(), list(choices), n=1)
-    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from {', '.join(choices)}."
+    return f"{did_you_mean(value, choices)}Choose from {', '.join(choices)}."
 
 
 def first_line(error: BaseException) -> str:

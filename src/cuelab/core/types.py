@@ -1,6 +1,5 @@
 """The records that pass between layers."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
@@ -34,7 +33,7 @@ class Problem:
 
     `answer` is the reference, or "" if there is none. In a conversation, `text` is the user's last
     turn and `history` the turns before it. `hint` follows the text in the prompt, and says what
-    form the answer takes.
+    form the answer takes. `row` has all the columns of a problem that comes from a file.
     """
 
     text: str
@@ -43,12 +42,23 @@ class Problem:
     _: KW_ONLY
     history: tuple[Message, ...] = ()
     hint: str = ""
+    row: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    stored_id: str | None = field(default=None, repr=False)  # in a run of format 1
 
     @cached_property
     def id(self) -> str:
-        """Made from the content, so a problem keeps it in any file, in any order."""
+        """A hash of all that the model sees, so a problem keeps it in any file, in any order."""
         turns = [[turn.role, turn.content] for turn in self.history]
-        return digest(re.sub(r"(?<![\d\s])\s+|\s+(?![\d\s])", "", self.text), *turns)
+        return self.stored_id or digest(self.text, turns, self.hint)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of what the user asks, without its spacing.
+
+        It finds a problem that was seen elsewhere in another layout, and sets the order of a task.
+        """
+        asked = [turn.content for turn in self.history if turn.role == "user"]
+        return digest("".join("".join([*asked, self.text]).split()))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -110,14 +120,16 @@ class Completion:
 
 @dataclass(frozen=True, slots=True)
 class Cue:
-    """A forced opening. The empty cue is the baseline."""
+    """A forced opening, with the token ids that spell it."""
 
     text: str
     token_ids: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Rollout:
+    """One response, as a run stores it. `problem` and `condition` are ids."""
+
     problem: str
     condition: str
     cue: str
@@ -126,10 +138,10 @@ class Rollout:
     text: str  # generated only, up to the stop
     finish: Finish
     stop: str | None  # the stop string or end token that ended it
-    answer: str | None
-    key: str | None
-    correct: bool | None  # None where it has no score
-    timed_out: bool  # the grader gave up on it
+    answer: str | None = None
+    key: str | None = None
+    correct: bool | None = None  # None where it has no score
+    score: float | None = None  # from 0 to 1; it is correct if this is 1
+    timed_out: bool = False  # the grader gave up on it
     checkpoint: int | None = None  # in training, the steps taken before it was sampled
     reward: float | None = None
-    score: float | None = None  # from 0 to 1; it is correct if this is 1

@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
+from cuelab.core.settings import Option, public
 from cuelab.core.stats import turns
 from cuelab.core.types import Result
 from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, as_opening, find_openings
@@ -230,9 +232,10 @@ def _summary(name: str, tally: _Tally, top: int, watched: Sequence[str]) -> Corp
     )
 
 
+@public()
 def count_corpus(
     corpus: PathLike,
-    openings: str | Sequence[str] = (),
+    openings: Annotated[str | Sequence[str], Option("--opening", cue=True)] = (),
     *,
     field: str | Sequence[str] = (),
     by: str | None = None,
@@ -241,9 +244,17 @@ def count_corpus(
     tokenizer: str | None = None,
     workers: int | None = None,
 ) -> CorpusCount:
-    """The `top` openings of `length` words, and any that are named, in all and by source.
+    """Count the words that open documents, paragraphs and reasoning traces, and the markers.
 
-    Sources are the values of the field `by`, of a field called source, or the top folders.
+    Args:
+        corpus: JSONL (plain or compressed) or Parquet: a file, a folder or an fsspec URL.
+        openings: One to show however rare it is, such as a cue that a search printed. Repeatable.
+        field: The field of text or messages. Repeatable.
+        by: The field that names a document's source. By default, source or the top folder.
+        length: Words in an opening.
+        top: How many of the commonest to show, of traces and of the rest.
+        tokenizer: A Hub name or folder, for marker rates in tokens and not words.
+        workers: The number of processes. By default, one for each core.
     """
     require_count("--length", length, most=8)
     require_count("--top", top, most=10_000)

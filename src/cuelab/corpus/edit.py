@@ -9,6 +9,7 @@ from functools import cached_property
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_count
+from cuelab.core.settings import Option, Settings, setting
 from cuelab.corpus.openings import is_opening
 from cuelab.text.lexicon import Marker, choose_markers
 from cuelab.text.scan import scan
@@ -48,21 +49,32 @@ def _cut(text: str, spans: Sequence[tuple[int, int, bool]]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Edit:
-    replace: Sequence[str] = ()
-    """OLD=NEW, for a whole word or phrase; OLD=A|B|C picks one at random each time. Repeatable."""
-    remove: Sequence[str] = ()
-    """A marker or word to take out, in any case, with the comma after it. Repeatable."""
-    redirect: str | None = None
-    """A word that should lead into questions: it leaves its openings, and opens those instead."""
-    only_openings: bool = False
-    """Change a word only where it opens a document, a paragraph or a reasoning trace."""
-    ignore_case: bool = False
-    """Replace a word in any case, and give the new one that case."""
-    share: float = 1.0
-    """The share of documents to edit."""
-    edit_seed: int = 0
-    """Sets which documents, and which of several replacements."""
+class Edit(Settings):
+    """The edit.
+
+    It is a rule that rewrites a training corpus.
+    """
+
+    replace: str | Sequence[str] = setting(
+        (),
+        "OLD=NEW, for a whole word or phrase; OLD=A|B|C picks one at random each time. Repeatable.",
+        option=Option(cue=True),
+    )
+    remove: str | Sequence[str] = setting(
+        (), "A marker or word to take out, in any case, with the comma after it. Repeatable."
+    )
+    redirect: str | None = setting(
+        None,
+        "A word that should lead into questions: it leaves its openings, and opens those instead.",
+    )
+    only_openings: bool = setting(
+        False, "Change a word only where it opens a document, a paragraph or a reasoning trace."
+    )
+    ignore_case: bool = setting(
+        False, "Replace a word in any case, and give the new one that case."
+    )
+    share: float = setting(1.0, "The share of documents to edit.")
+    edit_seed: int = setting(0, "Sets which documents, and which of several replacements.")
 
     def __post_init__(self) -> None:
         for name, value in (("replace", self.replace), ("remove", self.remove)):

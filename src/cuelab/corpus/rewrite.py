@@ -6,13 +6,15 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import filelock
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
+from cuelab.core.identity import Identity
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.records import find_fields, read_records, rewrite
@@ -21,7 +23,6 @@ from cuelab.corpus.spread import check_executor, on_datatrove, on_each
 from cuelab.io.files import PathLike, file_errors, open_bytes
 from cuelab.io.json_files import parse_json
 from cuelab.io.stores import Place, create_file, locate
-from cuelab.runs.run import differences
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +167,7 @@ def _claim(output: _Output, head: dict[str, Any]) -> None:
     root = output.root
     stored = _read_json(output.manifest) if output.manifest.exists() else None
     if isinstance(stored, dict) and "settings" in stored:
-        if changed := differences(stored["settings"], head["settings"]):
+        if changed := Identity(head["settings"]).differences(stored["settings"]):
             raise CuelabError(f"{root} was made with {changed}. Choose a new OUT.")
     elif stored is not None or (
         root.exists()
@@ -196,28 +197,40 @@ def _total(parts: Sequence[Counts]) -> dict[str, Any]:
     }
 
 
+@public()
 def edit_corpus(
     corpus: PathLike,
     out: PathLike | None,
     edit: Edit,
     *,
+    dry_run: bool = False,
     field: str | Sequence[str] = (),
     strict: bool = False,
     workers: int | None = None,
-    executor: str | None = None,
-    executor_args: Mapping[str, Any] | None = None,
+    executor: Literal["local", "slurm", "ray"] | None = None,
+    executor_args: Annotated[Mapping[str, Any] | None, Option("--executor-arg", pairs=True)] = None,
 ) -> Edited:
-    """Write an edited copy of a file, a folder or an fsspec URL. With no `out`, only count.
+    """Write a copy of a corpus in which a word is replaced or removed.
 
-    `strict` stops at a malformed record, which is otherwise copied and reported. `executor` is
-    one of datatrove's, and `executor_args` go to it.
+    Args:
+        corpus: JSONL (plain or compressed) or Parquet: a file, a folder or an fsspec URL.
+        out: The folder or file to write.
+        edit: The change to make.
+        dry_run: Only show counts and examples.
+        field: The field of text or messages. Repeatable.
+        strict: Stop at a malformed record, in place of copying and reporting it.
+        workers: The number of processes. By default, one for each core.
+        executor: Run on this executor of datatrove's.
+        executor_args: NAME=VALUE for the executor, such as partition=cpu. Repeatable.
     """
+    if not (out or dry_run):
+        raise CuelabError("Give OUT, the folder or file to write, or --dry-run.")
     found, fields = find_corpus(corpus), listed(field)
     shards = found.shards
     find_fields(shards[0], fields)
     if executor:
         check_executor(executor)
-    if out is None:
+    if dry_run or out is None:
         parts = list(on_each(_Job(edit, fields, strict, None), shards, workers))
         return Edited(
             **_total(parts),

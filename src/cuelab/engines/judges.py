@@ -1,13 +1,15 @@
 """Judges take text and return text: a model in this process, a chat endpoint, or a function."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Request, Sampling
-from cuelab.engines.load import is_engine, open_model
+from cuelab.core.user_code import code_digest
+from cuelab.engines.load import EngineSettings, is_engine, open_model
 from cuelab.engines.protocol import Engine
 from cuelab.engines.stops import Stops
 
@@ -25,9 +27,15 @@ class Judge(Protocol):
 
 
 class FunctionJudge:
+    """A Python function from a prompt to a reply."""
+
     def __init__(self, function: Callable[[str], str]) -> None:
         self._function = function
-        self.identity = {"function": getattr(function, "__qualname__", type(function).__name__)}
+        code = code_digest(function)
+        name = getattr(function, "__qualname__", type(function).__name__)
+        if isinstance(function, partial) or name.endswith("<lambda>"):  # which all share a name
+            name = f"function-{code[:6]}"
+        self.identity = {"function": name, "code": code}
 
     def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
         return ((tag, str(self._function(prompt))) for tag, prompt in prompts)
@@ -109,13 +117,13 @@ class ChatJudge:
                     future.cancel()
 
 
-def open_judge(judge: Any, max_tokens: int, options: Mapping[str, Any]) -> Judge:
+def open_judge(judge: Any, max_tokens: int, settings: EngineSettings) -> Judge:
     """From a model's name, a chat endpoint's URL, an engine or a function."""
     if isinstance(judge, Judge):
         return judge
     if isinstance(judge, str) and "://" in judge:
-        concurrency, timeout = options.get("concurrency") or 8, options.get("timeout") or 120
-        return ChatJudge(judge, options.get("served_model"), max_tokens, concurrency, timeout)
+        concurrency, timeout = settings.concurrency or 8, settings.timeout or 120
+        return ChatJudge(judge, settings.served_model, max_tokens, concurrency, timeout)
     if callable(judge) and not is_engine(judge):
         return FunctionJudge(judge)
-    return ModelJudge(open_model(judge, options), max_tokens)
+    return ModelJudge(open_model(judge, settings), max_tokens)

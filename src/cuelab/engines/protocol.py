@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from cuelab.core.errors import CuelabError
+from cuelab.core.identity import Identity, identity_of
 from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Request, Sampling
 from cuelab.text.tokenizer import Tokenizer
@@ -15,6 +16,8 @@ Ids = Sequence[int]
 
 @dataclass(frozen=True, slots=True)
 class EngineInfo:
+    """What is known of a model and its engine before any weights load."""
+
     model: str
     revision: str  # the Hub commit, or a digest of local weights
     context: int  # most tokens in a prompt and its continuation
@@ -24,6 +27,15 @@ class EngineInfo:
     dtype: str = "unknown"
     accelerated: bool = False  # chooses between laptop-sized and published defaults
     queues_ahead: bool = False  # it asks again for requests that ran dry, and has room to spare
+    has_files: bool = False  # it was opened from a folder or the Hub, and can be again
+    adapter_folder: str | None = None
+    model_end_ids: tuple[int, ...] = ()  # those that the model's own configs name
+
+    @property
+    def identity(self) -> Identity:
+        """What tells this model's rollouts from another's."""
+        names = ("model", "revision", "adapter", "engine", "dtype", "end_ids")
+        return identity_of(**{name: getattr(self, name) for name in names})
 
     def check(self, request: Request) -> None:
         if not request.prompt or request.max_tokens <= len(request.resumed):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,10 @@ def _locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not any((folder / file).is_file() for file in ("config.json", _ADAPTER_CONFIG)):
-            last = max(folder.glob("checkpoints/step-*"), default=None)
-            hint = f" Give one of its checkpoints, such as {last}." * bool(last)
-            raise CuelabError(
-                f"{name} holds no config.json or {_ADAPTER_CONFIG}: not a model.{hint}"
-            )
+            message = f"{name} holds no config.json or {_ADAPTER_CONFIG}: not a model."
+            if last := max(folder.glob("checkpoints/step-*"), default=None):
+                message += f" Give one of its checkpoints, such as {last}."
+            raise CuelabError(message)
         return folder.resolve(), None
     if folder.exists() or name.startswith((".", "/", "~")):
         raise CuelabError(f"{name} is not a folder. Give a model's folder or its Hub name.")
@@ -82,7 +82,9 @@ def _adapter_files(name: str, folder: Path, commit: str | None) -> dict[str, Any
     with loading(f"the adapter {name}"):
         if commit:
             snapshot_download(
-                name, revision=commit, allow_patterns=["adapter_*", "*token*", "*.jinja"]
+                name,
+                revision=commit,
+                allow_patterns=["adapter_*", "*token*", "*.jinja", "cuelab-*"],
             )
         config: dict[str, Any] = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
     if config.get("peft_type") != "LORA":
@@ -117,16 +119,48 @@ def context_length(config: Any) -> int:
     return int(limit or _NO_LIMIT)
 
 
+def _named_end_ids(*configs: Any) -> tuple[int, ...]:
+    found: set[int] = set()
+    for config in configs:
+        named = getattr(config, "eos_token_id", None)
+        if isinstance(named, int):
+            named = [named]
+        found.update(named or ())
+    return tuple(sorted(found))
+
+
 def end_ids(tokenizer: Tokenizer, *configs: Any) -> tuple[int, ...]:
     """Every token that any of the files calls the end; Qwen's base models name two."""
-    found: set[int] = set()
-    for config in (tokenizer.backend, *configs):
-        named = getattr(config, "eos_token_id", None)
-        found.update([named] if isinstance(named, int) else named or ())
+    found = set(_named_end_ids(tokenizer.backend, *configs))
     ends_turn = tokenizer.encode("<|im_end|>")
     if len(ends_turn) == 1 and ends_turn[0] in tokenizer.special_ids:
         found.add(ends_turn[0])
     return tuple(sorted(found))
+
+
+def _weights_digest(folder: Path) -> str:
+    weights = [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]
+    return _digest_files([folder / "config.json", *weights])
+
+
+def _base_of(adapter: Path, named: str) -> str:
+    """An adapter names its base by an absolute path, which is lost if the two move together.
+
+    A checkpoint of `cuelab train` knows its base's digest, so the base is looked for nearby.
+    """
+    if not Path(named).is_absolute() or Path(named).is_dir():
+        return named
+    manifest = adapter.parent.parent / "manifest.json"
+    if manifest.is_file():
+        wanted = json.loads(manifest.read_bytes()).get("settings", {}).get("revision")
+        parts = Path(named).parts
+        for parent, length in product(adapter.parents, range(1, len(parts))):
+            folder = parent.joinpath(*parts[-length:])
+            if (folder / "config.json").is_file() and _weights_digest(folder) == wanted:
+                return str(folder)
+    raise CuelabError(
+        f"The base model of {adapter} is no longer at {named}. Give it, with --adapter {adapter}."
+    )
 
 
 def find_model(model: str, adapter: str | None = None, revision: str | None = None) -> ModelSource:
@@ -139,7 +173,7 @@ def find_model(model: str, adapter: str | None = None, revision: str | None = No
         settings, adapter_folder = _adapter_files(model, folder, commit), folder
         if not settings.get("base_model_name_or_path"):
             raise CuelabError(f"{model} names no base model. Give that, with --adapter {model}.")
-        model = settings["base_model_name_or_path"]
+        model = _base_of(adapter_folder, settings["base_model_name_or_path"])
         folder, commit = _locate(model, settings.get("revision"))
     name = model if commit else str(folder)
 
@@ -159,12 +193,14 @@ def find_model(model: str, adapter: str | None = None, revision: str | None = No
             generation = GenerationConfig.from_pretrained(name, revision=commit)
         except OSError:
             generation = None
-    weights = [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]
     info = EngineInfo(
         model=name,
-        revision=commit or _digest_files([folder / "config.json", *weights]),
+        revision=commit or _weights_digest(folder),
         adapter=_digest_files(adapter_folder.glob("adapter_*.*")) if adapter_folder else None,
         context=context_length(config),
         end_ids=end_ids(tokenizer, config.get_text_config(), generation),
+        has_files=True,
+        adapter_folder=str(adapter_folder) if adapter_folder else None,
+        model_end_ids=_named_end_ids(config.get_text_config(), generation),
     )
     return ModelSource(name, commit, adapter_folder, config, tokenizer, info)

@@ -1,90 +1,182 @@
-"""`cuelab eval`: cues side by side with no cue."""
+"""`cuelab eval`: conditions side by side with a baseline, on the same problems."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Unpack
 
 from cuelab.core.arguments import listed
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.types import Cue
+from cuelab.core.settings import Option, public
+from cuelab.core.types import Cue, Problem
 from cuelab.engines import Engine
-from cuelab.evaluation.found import read_search
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.sampler import grid
-from cuelab.evaluation.setup import Setup
+from cuelab.engines.load import EngineSettings, Model, open_model
+from cuelab.evaluation.condition_files import Conditions, load_conditions, with_distinct_names
+from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.seen import read_search
+from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.shards import Shard
 from cuelab.evaluation.summary import Evaluation, summarise
+from cuelab.evaluation.tasks import TaskArgument, load_task
+from cuelab.io.files import PathLike
+from cuelab.runs.manifest import Plan
 from cuelab.tasks import Task
 
-_PUBLISHED_LIMIT = 31_744
+GPU_LIMIT = 31_744  # tokens, as published
 MOST_ROLLOUTS = 20_000_000  # in one run
 
+# None, as from a search with no gain, is skipped.
+Cues = Annotated[str | Sequence[str | Cue | None], Option("--cue", cue=True)]
+Instructions = Annotated[str | Sequence[str], Option("--instruction")]
 
-def evaluate(
-    engine: Engine,
-    task: Task,
-    cues: Sequence[str | Cue | None] = (),
+
+def asked_conditions(
+    cues: Cues = (), instructions: Instructions = (), conditions: Conditions = ()
+) -> list[Condition]:
+    """Each cue and each instruction is one condition that differs from the baseline in that."""
+    asked = []
+    for cue in listed(cues):
+        if isinstance(cue, Condition):
+            asked.append(cue)
+        elif isinstance(cue, Cue):
+            asked.append(Condition(cue=cue.text, cue_ids=cue.token_ids))
+        elif cue:
+            asked.append(Condition(cue=cue))
+    asked += [Condition(instruction=text) for text in listed(instructions)]
+    return asked + load_conditions(conditions)
+
+
+def default_rollouts(experiment: Experiment) -> int:
+    if not experiment.settings.temperature:
+        return 1
+    return 16 if experiment.info.accelerated else 4
+
+
+@dataclass(frozen=True)
+class EvaluationPlan:
+    """`conditions` begin with the baseline. `whole` is the plan of all shards, if this is one."""
+
+    experiment: Experiment
+    problems: Sequence[Problem]
+    conditions: Sequence[Condition]
+    rollouts: int
+    whole: Plan | None = None
+
+    def stored(self) -> Plan:
+        return Plan(
+            problems=[problem.id for problem in self.problems],
+            conditions=[condition.id for condition in self.conditions],
+            rollouts=self.rollouts,
+            notes=list(dict.fromkeys(self.experiment.notes)),
+        )
+
+
+def plan_evaluation(
+    experiment: Experiment,
+    asked: Sequence[Condition] = (),
     *,
     problems: int | None = None,
     rollouts: int | None = None,
-    cue_from: str | os.PathLike[str] | None = None,
-    shard: str | None = None,
-    **options: Any,
-) -> Evaluation:
-    """Sample `rollouts` responses to each problem under each cue and under none, and score them.
-
-    `problems` takes a fixed random subset. `cue_from` names a search's folder: its winner is
-    added, its prompt is the default, and the problems that selected it are left out. `shard` is
-    "I/N". `options` are the fields of `Options`. A cue of None, from a search with no gain, is
-    skipped.
-    """
+) -> EvaluationPlan:
     require_count("--problems", problems)
     require_count("--rollouts", rollouts, most=100_000)
-    settings, part = Options(**options), Shard.parse(shard) if shard else None
-    found = read_search(cue_from, engine.tokenizer) if cue_from else None
-    if found:
-        settings = replace(settings, join=settings.join or found.join)  # type: ignore[arg-type]
-    setup = Setup(engine, [task], settings, _PUBLISHED_LIMIT, found.template if found else None)
-    asked: list[Any] = ["", *([found.cue] if found else []), *listed(cues)]
-    conditions = list(
-        {c.id: c for c in map(setup.prompter.condition, (a or "" for a in asked))}.values()
-    )
-    rollouts = rollouts or (1 if not settings.temperature else 16 if setup.info.accelerated else 4)
-
-    pool, notes = setup.unseen(task), []
-    if found and (kept := [p for p in pool if p.id not in found.selected_on]) != pool:
-        notes.append(f"Left out the {len(pool) - len(kept)} problems that selected the cue.")
-        pool = kept
-    if not pool:
-        raise CuelabError(
-            f"No problem of {task.name} is left that the prompt or search did not use."
-        )
-    if found and found.verdict != "helps":
-        notes.append("The search did not confirm that its winner helps.")
-    if problems and problems != len(pool):
-        notes.append(f"Scored on {min(problems, len(pool))} of the {len(pool)} problems available.")
+    conditions = with_distinct_names([experiment.baseline, *map(experiment.condition, asked)])
+    if any(condition.prompt_digest != conditions[0].prompt_digest for condition in conditions):
+        conditions[0] = replace(conditions[0], name="baseline")
+    pool = experiment.unseen(conditions=conditions)
     chosen = pool[:problems]
+    if problems and problems != len(pool):
+        experiment.notes.append(f"Scored on {len(chosen)} of the {len(pool)} problems available.")
+    rollouts = rollouts or default_rollouts(experiment)
     if (total := len(chosen) * len(conditions) * rollouts) > MOST_ROLLOUTS:
         raise CuelabError(f"{total:,} rollouts are over the limit of {MOST_ROLLOUTS:,} for a run.")
-    notes += [note for c in conditions for note in setup.prompter.cautions(chosen[0], c.cue)]
-    plan = {
-        "problems": [problem.id for problem in chosen],
-        "conditions": [condition.id for condition in conditions],
-        "rollouts": rollouts,
-        "notes": notes,
-    }
-    whole = None
-    if part:
-        whole, chosen = plan, part.select(chosen)
-        note = f"This is shard {shard} only. Join all the shards with `cuelab merge`."
-        plan = plan | {"problems": [problem.id for problem in chosen], "notes": [*notes, note]}
-    setup.check_room(chosen, conditions)
+    for condition in conditions:
+        experiment.notes += experiment.prompter.cautions(chosen[0], condition)
+    return EvaluationPlan(experiment, chosen, conditions, rollouts)
 
-    with setup.open("eval", chosen, part.suffix if part else "") as sampler:
-        sampler.register(conditions)
-        sampler.run.update(plan=plan, whole_plan=whole)
+
+def run_evaluation(plan: EvaluationPlan) -> Evaluation:
+    experiment = plan.experiment
+    experiment.check_room(plan.problems, plan.conditions)
+    with experiment.open() as sampler:
         sampler.progress.plan("Sampling")
-        sampler.collect(grid(chosen, conditions, rollouts))
-        decode = engine.tokenizer.decode_continuation
-        return summarise(sampler.run, decode, sampler.generated_tokens, sampler.sampling_seconds)
+        sampler.tables(plan.problems, plan.conditions, plan.rollouts)
+        sampler.run.update(plan=plan.stored(), whole_plan=plan.whole)
+        return summarise(
+            sampler.run,
+            experiment.engine.tokenizer.decode_continuation,
+            generated_tokens=sampler.generated_tokens,
+            sampling_seconds=sampler.sampling_seconds,
+        )
+
+
+def experiment_after(
+    search: PathLike | None, engine: Engine, task: Task, settings: RunSettings, suffix: str = ""
+) -> tuple[Experiment, list[Condition]]:
+    """An evaluation's experiment, and the conditions that a search or training hands on to it."""
+    if search is None:
+        experiment = Experiment(
+            "eval", engine, [task], settings, gpu_limit=GPU_LIMIT, suffix=suffix
+        )
+        trained = experiment.history.condition
+        if trained is not None and trained.cue and settings.prompt == Condition():
+            return experiment, [Condition(cue=trained.cue, cue_ids=trained.cue_ids)]
+        return experiment, []
+
+    winner = read_search(search, engine.tokenizer)
+    experiment = Experiment(
+        "eval",
+        engine,
+        [task],
+        settings,
+        gpu_limit=GPU_LIMIT,
+        inherited=winner.baseline,
+        seen=winner.selected_on,
+        suffix=suffix,
+    )
+    if winner.verdict != "helps":
+        experiment.notes.append("The search did not confirm that its winner helps.")
+    return experiment, [winner.changes]
+
+
+@public(RunSettings, EngineSettings)
+def evaluate(
+    model: Model,
+    task: TaskArgument,
+    cues: Cues = (),
+    *,
+    instruction: Instructions = (),
+    conditions: Conditions = (),
+    cue_from: PathLike | None = None,
+    problems: int | None = None,
+    rollouts: int | None = None,
+    shard: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Evaluation:
+    r"""Score cues, instructions and other prompts side by side with the baseline.
+
+    Args:
+        model: A Hub name, a model folder or an adapter folder.
+        task: A benchmark (math500, gsm8k, ...), word-problems, a file, hf:OWNER/NAME or
+            module:Class.
+        cues: An opening to force; \n is a newline. Repeatable.
+        instruction: A line to add after the problem. Repeatable.
+        conditions: A JSON, YAML or TOML file of further conditions. Repeatable.
+        cue_from: A search's folder. Adds its winner, and leaves out the problems that chose it.
+        problems: Use a fixed random subset of this size, not the whole task.
+        rollouts: Rollouts of each problem under each condition (4 on a CPU, else 16).
+        shard: I/N does one of N parts, for `cuelab merge` to join.
+    """
+    settings, loaded = RunSettings.take(options), load_task(task)
+    asked = asked_conditions(cues, instruction, conditions)
+    part = Shard.parse(shard) if shard else None
+    engine = open_model(model, EngineSettings.take(options))
+    suffix = part.suffix if part else ""
+    experiment, handed_on = experiment_after(cue_from, engine, loaded, settings, suffix)
+    plan = plan_evaluation(experiment, [*handed_on, *asked], problems=problems, rollouts=rollouts)
+    if part:
+        plan = replace(plan, problems=part.select(plan.problems), whole=plan.stored())
+        experiment.notes.append(
+            f"This is shard {shard} only. Join all the shards with `cuelab merge`."
+        )
+    return run_evaluation(plan)

@@ -1,14 +1,16 @@
 """`cuelab grade`: grade a file of anyone's responses."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from cuelab.core.conditions import Reading
 from cuelab.core.errors import CuelabError
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Grade, Result
 from cuelab.evaluation.tasks import parse_grader
 from cuelab.grading.grader import grade_all
 from cuelab.grading.kinds import grader_of_kind, kind_of_responses
-from cuelab.grading.response import Reading, Response
+from cuelab.grading.response import Response
 from cuelab.io.files import PathLike
 from cuelab.io.rows import is_blank, lookup
 from cuelab.io.table import read_table
@@ -71,15 +73,25 @@ class Grading(Result):
         }
 
 
+@public()
 def grade_file(
     path: PathLike,
-    grader: Any = None,
+    grader: Annotated[Any, Option("--grader")] = None,
     *,
     response_column: str | None = None,
     answer_column: str | None = None,
     lenient: bool = False,
 ) -> Grading:
-    """Grade each response in a table. With `lenient`, an answer that is not stated is inferred."""
+    """Grade a file of responses from any source.
+
+    Args:
+        path: A table with `response`, and the columns of a task.
+        grader: number, math, choice, label, text, countdown, code or judge:MODEL_OR_URL. By
+            default the references decide.
+        response_column: The column of responses, or of lists of them.
+        answer_column: The column of reference answers.
+        lenient: Infer the answer of a response that does not state one.
+    """
     kind, judge = parse_grader(grader)
     columns = Columns(answer=answer_column)
     table = read_table(path, [*columns.expected(), *_RESPONSES, response_column or "text"])

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from cuelab.core.types import Result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
+    """`generated_tokens` and `sampling_seconds` are this call's: stored rollouts do not count."""
+
     model: str
     task: str
+    kind: str | None = None  # of answer; results of format 1 do not say
     template: str
     max_tokens: int
     notes: list[str]
-    generated_tokens: int  # by this call; what the run held already is not counted
+    generated_tokens: int
     sampling_seconds: float
     run: str

@@ -1,30 +1,41 @@
-"""The one sampler: asks an engine for whichever rollouts a run does not hold yet."""
+"""The one sampler: it asks an engine for whichever rollouts a run does not hold yet.
+
+A cell is a problem, a condition and a sample's index. Its rollout is sampled once, from a random
+stream of its own, and stored. So a command that is stopped, or asked for more, goes on from there.
+"""
 
 import time
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
-from cuelab.core.hashing import seed_of
 from cuelab.core.types import Completion, Problem, Request, Rollout, Sampling
 from cuelab.engines import Engine
-from cuelab.evaluation.conditions import Condition, Prompter
+from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
-from cuelab.evaluation.recorder import Cell, Recorder
+from cuelab.evaluation.recorder import Recorder
 from cuelab.runs import Run
 from cuelab.runs.log import Key, Record
 
 Caps = Mapping[str, int]  # by condition: where to pause its rollouts, below the run's limit
+Rollouts = Sequence[Sequence[Record]]  # [P][G]
 
 
-def grid(problems: Sequence[Problem], conditions: Sequence[Condition], samples: int) -> list[Cell]:
-    """In the order that shares the most: by problem, then by cue."""
-    return [(p, c, sample) for p in problems for c in conditions for sample in range(samples)]
-
-
-def _key(cell: Cell) -> Key:
-    return cell[0].id, cell[1].id, cell[2]
+def problem_row(problem: Problem) -> dict[str, object]:
+    """As the `problems` table holds it."""
+    row: dict[str, object] = {
+        "id": problem.id,
+        "text": problem.text,
+        "answer": problem.answer,
+        "data": problem.data,
+    }
+    if problem.history:
+        row["history"] = [{"role": turn.role, "content": turn.content} for turn in problem.history]
+    if problem.hint:
+        row["hint"] = problem.hint
+    return row
 
 
 class _Feed(Iterator[Request]):
@@ -37,58 +48,103 @@ class _Feed(Iterator[Request]):
 
 
 class Sampler:
-    def __init__(
-        self, engine: Engine, run: Run, prompter: Prompter, sampling: Sampling, recorder: Recorder
-    ) -> None:
-        self.engine, self.run, self.prompter, self.progress = engine, run, prompter, Progress()
-        self.limit: int = run.settings["max_tokens"]
-        self.generated_tokens, self.sampling_seconds = 0, 0.0  # by this sampler, not the whole run
-        self._sampling, self._recorder, self._info = sampling, recorder, engine.info
-        self.context, self._feed = self._info.context, _Feed()
+    """`generated_tokens` and `sampling_seconds` count its own work, not the whole run's."""
+
+    def __init__(self, engine: Engine, run: Run, maker: CellMaker, recorder: Recorder) -> None:
+        self.engine = engine
+        self.run = run
+        self.prompter = maker.prompter
+        self.limit = maker.limit
+        self.progress = Progress()
+        self.generated_tokens = 0
+        self.sampling_seconds = 0.0
+        self._maker = maker
+        self._recorder = recorder
+        self._queues_ahead = maker.info.queues_ahead
+        self._problems = {row["id"]: row for row in run.stored_rows("problems")}
+        self._noted_problems: set[str] = set()
+        self._noted_conditions: set[str] = set()
+        self._feed = _Feed()
         self._stream: Iterator[Completion] = iter(())
+        self._sampling: Sampling | None = None  # of the open stream
         self._in_flight: set[Key] = set()
 
-    def register(self, conditions: Sequence[Condition]) -> None:
-        new: dict[str, dict[str, Any]] = {}
-        for c in conditions:
-            new[c.id] = {"cue": c.cue.text, "cue_ids": list(c.cue.token_ids)}
-            if c.template != self.prompter.template:
-                new[c.id]["examples"] = []
-        self.run.update(conditions=self.run.manifest["conditions"] | new)
+    @property
+    def kind(self) -> str:
+        """The kind of answer, which the responses decide if the task has no references."""
+        return self._recorder.grader.tasks[0].kind
+
+    def register(self, problems: Sequence[Problem], conditions: Sequence[Condition]) -> None:
+        """Store what these ids stand for. `collect` does so before it stores any rollout."""
+        rows = {p.id: problem_row(p) for p in problems if p.id not in self._noted_problems}
+        self._noted_problems.update(rows)
+        if any(self._problems.get(name) != row for name, row in rows.items()):
+            self._problems |= rows
+            self.run.write_table("problems", self._problems.values())
+
+        new = {c.id: c for c in conditions if c.id not in self._noted_conditions}
+        assert "" not in new, "a condition must come from its experiment"
+        self._noted_conditions.update(new)
+        if new:
+            self.run.update(conditions=self.run.manifest.conditions | new)
+            self._recorder.grader.conditions |= new
 
     def _lacks(self, cell: Cell, caps: Caps) -> bool:
-        record = self.run.records.get(_key(cell))
-        return not record or (record.paused and record.tokens < caps.get(cell[1].id, self.limit))
+        record = self.run.records.get(key_of(cell))
+        if record is None:
+            return True
+        return record.paused and record.tokens < caps.get(cell.condition.id, self.limit)
 
     def _request(self, cell: Cell, caps: Caps) -> Request:
-        problem, condition, _ = cell
-        prompt = self.prompter.ids(problem, condition.cue)
-        most = min(self.limit, self.context - len(prompt))
-        record = self.run.records.get(_key(cell))
-        self._in_flight.add(_key(cell))
-        return Request(
-            prompt,
-            seed_of(self.run.settings["seed"], *_key(cell)),
-            min(caps.get(condition.id, most), most),
-            self.run.read(record).token_ids if record else (),
-            (cell, most),
-        )
+        self._in_flight.add(key_of(cell))
+        paused = self.run.records.get(key_of(cell))
+        resumed = self.run.read(paused).token_ids if paused else ()
+        return self._maker.request(cell, cap=caps.get(cell.condition.id), resumed=resumed)
 
     def _receive(self) -> Key:
         completion = next(self._stream, None)
         if completion is None and not self._in_flight:
+            assert self._sampling
             self._stream = iter(self.engine.sample(self._feed, self._sampling))
             completion = next(self._stream, None)
         if completion is None:
             raise CuelabError("The engine ended without answering every request.")
         request, ids = completion.request, completion.token_ids
-        cell, most = request.tag
-        self._in_flight.remove(_key(cell))
+        cell: Cell = request.tag
+        self._in_flight.remove(key_of(cell))
         self.generated_tokens += len(ids) - len(request.resumed)
         self.progress.advance(len(ids) - len(request.resumed))
-        paused = completion.finish == "length" and len(ids) < most
-        self._recorder.record(self._recorder.rollout(cell, ids, completion.finish), paused=paused)
-        return _key(cell)
+        paused = completion.finish == "length" and len(ids) < self._maker.room(request.prompt)
+        self._recorder.record(self._maker.rollout(cell, ids, completion.finish), paused=paused)
+        return key_of(cell)
+
+    def _sample(
+        self, sampling: Sampling, missing: Sequence[Cell], ahead: Sequence[Cell], caps: Caps
+    ) -> None:
+        """An engine takes one `Sampling` at a time, so conditions with others wait their turn."""
+        if sampling != self._sampling:
+            self._feed.requests = iter(())
+            while self._in_flight:
+                self._receive()
+            self._recorder.flush()
+            self._close_stream()
+            self._sampling = sampling
+            missing = [cell for cell in missing if self._lacks(cell, caps)]
+        waiting = set(map(key_of, missing))
+        extra = [
+            cell
+            for cell in ahead
+            if key_of(cell) not in waiting
+            and key_of(cell) not in self.run.records
+            and self._maker.sampling(cell.condition) == sampling
+        ]
+        busy = set(self._in_flight)
+        fresh = (cell for cell in chain(missing, extra) if key_of(cell) not in busy)
+        self._feed.requests = (self._request(cell, caps) for cell in fresh)
+        while waiting:
+            waiting.discard(self._receive())
+        if not self._in_flight:
+            self._close_stream()
 
     def collect(
         self, cells: Sequence[Cell], caps: Caps | None = None, ahead: Sequence[Cell] = ()
@@ -99,36 +155,46 @@ class Sampler:
         the last long rollouts finish starts on them, and keeps going after this returns.
         """
         caps = caps or {}
+        ahead = ahead if self._queues_ahead else ()
+        problems = {cell.problem.id: cell.problem for cell in chain(cells, ahead)}
+        conditions = {cell.condition.id: cell.condition for cell in chain(cells, ahead)}
+        self.register(list(problems.values()), list(conditions.values()))
         while missing := [cell for cell in cells if self._lacks(cell, caps)]:
             self.engine.prepare()
-            began, waiting = time.perf_counter(), set(map(_key, missing))
+            began = time.perf_counter()
             self.progress.begin(len(missing))
-            extra = [
-                cell
-                for cell in (ahead if self._info.queues_ahead else ())
-                if _key(cell) not in waiting and _key(cell) not in self.run.records
-            ]
-            busy = set(self._in_flight)
-            fresh = (cell for cell in chain(missing, extra) if _key(cell) not in busy)
-            self._feed.requests = (self._request(cell, caps) for cell in fresh)
-            while waiting:
-                waiting.discard(self._receive())
-            if not self._in_flight:
-                self._close_stream()
+            groups = defaultdict(list)
+            for cell in missing:
+                groups[self._maker.sampling(cell.condition)].append(cell)
+            for sampling, group in groups.items():
+                self._sample(sampling, group, ahead, caps)
             self.sampling_seconds += time.perf_counter() - began
             self._recorder.flush()
-        return [self._at_cap(cell, caps.get(cell[1].id, self.limit)) for cell in cells]
+        return [self._at_cap(cell, caps.get(cell.condition.id, self.limit)) for cell in cells]
+
+    def tables(
+        self, problems: Sequence[Problem], conditions: Sequence[Condition], samples: int
+    ) -> list[Rollouts]:
+        """For each condition, `samples` rollouts of each problem."""
+        records = self.collect(grid(problems, conditions, samples))
+        rows = [records[start : start + samples] for start in range(0, len(records), samples)]
+        return [rows[index :: len(conditions)] for index in range(len(conditions))]
+
+    def table(self, problems: Sequence[Problem], condition: Condition, samples: int) -> Rollouts:
+        return self.tables(problems, [condition], samples)[0]
 
     def _at_cap(self, cell: Cell, cap: int) -> Record:
         """Cutting a longer rollout back makes a resumed search decide as the first one did."""
-        record = self.run.records[_key(cell)]
+        record = self.run.records[key_of(cell)]
         if record.tokens <= cap:
             return record
-        cut = self._recorder.rollout(cell, self.run.read(record).token_ids[:cap], "length")
-        return Record.of(self._recorder.graded(cut))
+        cut = self._maker.rollout(cell, self.run.read(record).token_ids[:cap], "length")
+        shortened = Record.of(self._recorder.grader.graded([cut])[0])
+        shortened.run, shortened.offset, shortened.paused = record.run, record.offset, record.paused
+        return shortened
 
     def rollout(self, cell: Cell) -> Rollout:
-        return self.run.read(self.run.records[_key(cell)])
+        return self.run.read(self.run.records[key_of(cell)])
 
     def _close_stream(self) -> None:
         if isinstance(self._stream, Generator):

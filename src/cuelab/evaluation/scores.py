@@ -1,36 +1,45 @@
-"""Scores of conditions, from their rollouts. Problems are the unit of uncertainty."""
+"""Scores of conditions, from their rollouts. Problems are the unit of uncertainty.
 
+A rollout may have no score: its problem has no reference, or a judge's verdict was unreadable. It
+is then left out of the accuracy, and never counted as wrong.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cuelab.core import stats
+from cuelab.core.conditions import Condition
 from cuelab.core.stats import Array, Interval
+from cuelab.evaluation.sampler import Rollouts
 from cuelab.runs.log import Record
 
-Rollouts = Sequence[Sequence[Record]]  # [P][G]
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Score:
-    """Accuracy is over all rollouts. One that was cut off is right only if it had stated so."""
+    """One condition's figures. A rollout that was cut off is right only if it had stated so."""
 
+    name: str = ""
+    condition: str = ""  # its id
     cue: str
     cue_ids: list[int]
     problems: int
     rollouts: int  # in all
-    accuracy: float
-    interval: Interval
-    pass_at: dict[int, float]
-    majority_at: dict[int, float]
+    accuracy: float | None  # the mean score
+    interval: Interval | None
+    pass_at: dict[int, float] = field(default_factory=dict)
+    majority_at: dict[int, float] = field(default_factory=dict)
+    agreement: float | None = None  # the chance that two rollouts of a problem give one answer
     mean_tokens: float
     capped: float  # reached the length cap, with an answer or without
     unanswered: float  # ended without an answer
     answered: float
-    wrong: float
+    wrong: float | None
+    unscored: int = 0
     timed_out: int  # answers that the grader gave up on, counted as wrong
-    gain: float | None = None  # against no cue, on the same problems; the sum of its two parts
+    gain: float | None = None  # against the baseline, on the same problems; the sum of two parts
     gain_interval: Interval | None = None
     gain_from_answering: float | None = None
     gain_from_better_answers: float | None = None
@@ -38,109 +47,197 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class Opening:
-    """Uncued rollouts that began with the same two tokens. The model chose where to use each
-    opening, so its accuracy is an observation, not the effect of forcing it."""
+    """Uncued rollouts that began with the same two tokens.
+
+    The model chose where to use each opening, so its accuracy is an observation, not the effect
+    of forcing it.
+    """
 
     opening: str
     token_ids: list[int]
     rollouts: int
     frequency: float
-    accuracy: float
-    interval: Interval
+    accuracy: float | None
+    interval: Interval | None
 
 
-def _shares(rollouts: Rollouts, measure: Callable[[Record], float]) -> Array:
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A mean over problems with its interval. Both are None if no problem has a value."""
+
+    mean: float | None
+    interval: Interval | None
+
+
+def estimate(values: Array) -> Estimate:
+    """Of a share on each problem, where NaN is a problem with no score."""
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return Estimate(None, None)
+    return Estimate(float(known.mean()), stats.mean_interval(known))
+
+
+def paired_change(after: Array, before: Array, level: float = 0.95) -> Estimate:
+    """Over the problems that have a score on both sides."""
+    after, before = scored_in_all(after, before)
+    if not len(after):
+        return Estimate(None, None)
+    return Estimate(float(np.mean(after - before)), stats.gain_interval(after, before, level))
+
+
+def scored_in_all(*arrays: Array) -> list[Array]:
+    """Arrays [..., P], without the problems for which any of them has no score."""
+    known = np.ones(arrays[0].shape[-1], bool)
+    for array in arrays:
+        known &= ~np.isnan(array).reshape(-1, len(known)).any(0)
+    return [array[..., known] for array in arrays]
+
+
+def shares(rollouts: Rollouts, measure: Callable[[Record], float]) -> Array:
+    """[P]: the mean of a measure over each problem's rollouts."""
     return np.array([sum(map(measure, row)) / len(row) for row in rollouts])
 
 
+def _scored(rollouts: Rollouts) -> list[list[Record]]:
+    return [[record for record in row if record.score is not None] for row in rollouts]
+
+
+def _scored_shares(rollouts: Rollouts, measure: Callable[[Record], float]) -> Array:
+    """[P], over the rollouts that have a score. NaN for a problem with none."""
+    return np.array([sum(map(measure, r)) / len(r) if r else np.nan for r in _scored(rollouts)])
+
+
 def accuracies(rollouts: Rollouts) -> Array:
-    """On each problem."""
-    return _shares(rollouts, lambda r: r.correct)
+    """[P]: the mean score on each problem, or NaN."""
+    return _scored_shares(rollouts, lambda record: record.score or 0.0)
 
 
 def passing(k: int, rollouts: Rollouts) -> Array:
-    """pass@k on each problem."""
+    """[P]: pass@k on each problem, or NaN if it has fewer than k scores."""
+    rows = _scored(rollouts)
     return np.array(
-        [stats.pass_at(k, len(row), sum(r.correct for r in row)) for row in rollouts], float
+        [stats.pass_at(k, len(r), sum(bool(x.correct) for x in r)) for r in rows], float
     )
+
+
+def voting(k: int, rollouts: Rollouts) -> Array:
+    """[P]: the accuracy of a majority vote among k rollouts, or NaN."""
+    values = []
+    for row in _scored(rollouts):
+        values.append(stats.majority_at(k, [r.key for r in row], [bool(r.correct) for r in row]))
+    return np.array(values, float)
+
+
+def agreements(rollouts: Rollouts) -> Array:
+    """[P]: the share of pairs of rollouts that give one answer. NaN with a single rollout."""
+    values = []
+    for row in rollouts:
+        counts = Counter(record.key for record in row if record.key is not None)
+        pairs = len(row) * (len(row) - 1)
+        values.append(sum(n * (n - 1) for n in counts.values()) / pairs if pairs else np.nan)
+    return np.array(values)
 
 
 def sizes_of_k(samples: int) -> list[int]:
+    """The powers of two up to the number of samples, and that number."""
     return sorted({2**power for power in range(samples.bit_length())} | {samples})
 
 
-def _rates(rollouts: Rollouts) -> tuple[Array, float]:
-    """Accuracy on each problem, and the share answered."""
-    answered = _shares(rollouts, lambda r: r.key is not None)
-    return accuracies(rollouts), float(answered.mean())
+def _mean(values: Array) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else None
 
 
-def score(
-    cue: str,
-    cue_ids: Sequence[int],
-    rollouts: Rollouts,
-    baseline: Rollouts | None = None,
-    level: float = 0.95,
-) -> Score:
-    """`level` is that of the gain's interval."""
-    samples = len(rollouts[0])
-    ks = sizes_of_k(samples)
-    votes = [([r.key for r in row], [r.correct for r in row]) for row in rollouts]
-    right, answered = _rates(rollouts)
-    accuracy = float(right.mean())
+def _by_k(measure: Callable[[int, Rollouts], Array], rollouts: Rollouts) -> dict[int, float]:
+    means = {k: _mean(measure(k, rollouts)) for k in sizes_of_k(len(rollouts[0]))}
+    return {k: mean for k, mean in means.items() if mean is not None}
 
-    def mean(measure: Callable[[Record], float]) -> float:
-        return float(_shares(rollouts, measure).mean())
 
-    def over_problems(values: Sequence[float | None]) -> float:
-        return float(np.array(values, float).mean())
+def _has_answer(record: Record) -> bool:
+    return record.key is not None
 
-    alone = Score(
-        cue=cue,
-        cue_ids=list(cue_ids),
-        problems=len(rollouts),
-        rollouts=len(rollouts) * samples,
-        accuracy=accuracy,
-        interval=stats.mean_interval(right),
-        pass_at={k: float(passing(k, rollouts).mean()) for k in ks},
-        majority_at={
-            k: over_problems([stats.majority_at(k, *v) for v in votes]) if k > 1 else accuracy
-            for k in ks
-        },
-        mean_tokens=mean(lambda r: r.tokens),
-        capped=mean(lambda r: r.finish == "length"),
-        unanswered=mean(lambda r: r.key is None and r.finish != "length"),
-        answered=answered,
-        wrong=mean(lambda r: r.key is not None and not r.correct),
-        timed_out=sum(r.timed_out for row in rollouts for r in row),
+
+def _with_gain(alone: Score, rollouts: Rollouts, baseline: Rollouts, level: float) -> Score:
+    after, before, answered_after, answered_before = scored_in_all(
+        accuracies(rollouts),
+        accuracies(baseline),
+        _scored_shares(rollouts, _has_answer),
+        _scored_shares(baseline, _has_answer),
     )
-    if baseline is None:
+    if not len(after):
         return alone
-    before, answered_before = _rates(baseline)
+    gain = paired_change(after, before, level)
     answering, better = stats.split_gain(
-        (accuracy, answered), (float(before.mean()), answered_before)
+        (float(after.mean()), float(answered_after.mean())),
+        (float(before.mean()), float(answered_before.mean())),
     )
     return replace(
         alone,
-        gain=accuracy - float(before.mean()),
-        gain_interval=stats.gain_interval(right, before, level),
+        gain=gain.mean,
+        gain_interval=gain.interval,
         gain_from_answering=answering,
         gain_from_better_answers=better,
     )
 
 
+def score(
+    condition: Condition, rollouts: Rollouts, baseline: Rollouts | None = None, level: float = 0.95
+) -> Score:
+    """`baseline` has the same problems in the same order. `level` is the gain's interval's."""
+    accuracy = estimate(accuracies(rollouts))
+    majority_at = _by_k(voting, rollouts)
+    if accuracy.mean is not None:
+        majority_at[1] = accuracy.mean
+    alone = Score(
+        name=condition.name,
+        condition=condition.id,
+        cue=condition.cue or "",
+        cue_ids=list(condition.cue_ids or ()),
+        problems=len(rollouts),
+        rollouts=sum(map(len, rollouts)),
+        accuracy=accuracy.mean,
+        interval=accuracy.interval,
+        pass_at=_by_k(passing, rollouts),
+        majority_at=majority_at,
+        agreement=_mean(agreements(rollouts)),
+        mean_tokens=float(shares(rollouts, lambda r: r.tokens).mean()),
+        capped=float(shares(rollouts, lambda r: r.finish == "length").mean()),
+        unanswered=float(shares(rollouts, lambda r: r.key is None and r.finish != "length").mean()),
+        answered=float(shares(rollouts, _has_answer).mean()),
+        wrong=_mean(_scored_shares(rollouts, lambda r: r.key is not None and not r.correct)),
+        unscored=sum(record.score is None for row in rollouts for record in row),
+        timed_out=sum(record.timed_out for row in rollouts for record in row),
+    )
+    if baseline is None:
+        return alone
+    return _with_gain(alone, rollouts, baseline, level)
+
+
 def group_openings(rollouts: Rollouts) -> Mapping[tuple[int, ...], Rollouts]:
-    """Commonest first; within an opening, the rollouts stay grouped by problem."""
+    """Commonest first. Within an opening, the rollouts stay grouped by problem."""
     groups: dict[tuple[int, ...], dict[str, list[Record]]] = {}
+    counts: Counter[tuple[int, ...]] = Counter()
     for row in rollouts:
         for record in row:
             groups.setdefault(record.opening, {}).setdefault(record.problem, []).append(record)
-    ranked = sorted(groups.items(), key=lambda item: (-sum(map(len, item[1].values())), item[0]))
-    return {opening: list(rows.values()) for opening, rows in ranked}
+            counts[record.opening] += 1
+    ranked = sorted(groups, key=lambda opening: (-counts[opening], opening))
+    return {opening: list(groups[opening].values()) for opening in ranked}
 
 
 def score_opening(text: str, rollouts: Rollouts, out_of: int) -> Opening:
-    right, sizes = accuracies(rollouts), np.array([len(row) for row in rollouts])
-    count, accuracy = int(sizes.sum()), float(np.average(right, weights=sizes))
-    interval = stats.mean_interval(right, sizes=sizes)
-    return Opening(text, list(rollouts[0][0].opening), count, count / out_of, accuracy, interval)
+    scored: Sequence[Sequence[Record]] = [row for row in _scored(rollouts) if row]
+    accuracy = interval = None
+    if scored:
+        right, sizes = accuracies(scored), np.array([len(row) for row in scored])
+        accuracy = float(np.average(right, weights=sizes))
+        interval = stats.mean_interval(right, sizes=sizes)
+    count = sum(map(len, rollouts))
+    return Opening(
+        opening=text,
+        token_ids=list(rollouts[0][0].opening),
+        rollouts=count,
+        frequency=count / out_of,
+        accuracy=accuracy,
+        interval=interval,
+    )

@@ -5,40 +5,46 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cuelab.evaluation.result import RunResult
-from cuelab.evaluation.scores import Opening, Rollouts, Score, group_openings, score, score_opening
+from cuelab.evaluation.sampler import Rollouts
+from cuelab.evaluation.scores import Opening, Score, group_openings, score, score_opening
 from cuelab.runs import Run
 
 _OPENINGS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation(RunResult):
-    conditions: list[Score]  # the empty cue first
-    openings: list[Opening]  # the commonest
+    """Conditions side by side, the baseline first, and the baseline's commonest openings."""
+
+    conditions: list[Score]
+    openings: list[Opening]
 
 
 def planned_rollouts(run: Run) -> list[Rollouts]:
     """Of each condition in an evaluation's plan."""
-    plan, records = run.manifest["plan"], run.records
-    return [
-        [[records[p, condition, s] for s in range(plan["rollouts"])] for p in plan["problems"]]
-        for condition in plan["conditions"]
-    ]
+    plan, records = run.manifest.plan, run.records
+    assert plan
+    tables: list[Rollouts] = []
+    for condition in plan.conditions:
+        samples = range(plan.rollouts)
+        tables.append([[records[p, condition, n] for n in samples] for p in plan.problems])
+    return tables
 
 
 def summarise(
     run: Run,
     decode: Callable[[Sequence[int]], str],
+    *,
     generated_tokens: int = 0,
     sampling_seconds: float = 0.0,
 ) -> Evaluation:
     """Score the rollouts that the run's plan names, and store the result."""
-    plan, tables = run.manifest["plan"], planned_rollouts(run)
-    cues = [run.manifest["conditions"][condition] for condition in plan["conditions"]]
-    scores = [
-        score(cue["cue"], cue["cue_ids"], table, tables[0] if cue["cue_ids"] else None)
-        for cue, table in zip(cues, tables, strict=True)
-    ]
+    manifest, tables = run.manifest, planned_rollouts(run)
+    assert manifest.plan
+    baseline, *others = [manifest.conditions[name] for name in manifest.plan.conditions]
+    scores = [score(baseline, tables[0])]
+    for condition, table in zip(others, tables[1:], strict=True):
+        scores.append(score(condition, table, tables[0]))
     groups = group_openings(tables[0])
     openings = [
         score_opening(decode(ids), rows, scores[0].rollouts)
@@ -46,12 +52,13 @@ def summarise(
     ]
     result = Evaluation(
         model=run.settings["model"],
-        task=run.manifest["tasks"][0],
-        template=run.manifest["template"]["name"],
+        task=manifest.tasks[0],
+        kind=manifest.kind,
+        template=baseline.loaded_template.name,
         max_tokens=run.settings["max_tokens"],
         conditions=scores,
         openings=openings,
-        notes=plan["notes"],
+        notes=manifest.plan.notes,
         generated_tokens=generated_tokens,
         sampling_seconds=sampling_seconds,
         run=str(run.path),

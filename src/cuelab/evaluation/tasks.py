@@ -4,15 +4,22 @@ Tasks know nothing of engines, so a judge is opened here and passed down to the 
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from cuelab.core.errors import CuelabError, suggest
+from cuelab.core.settings import Option, public
 from cuelab.engines.judges import open_judge
+from cuelab.engines.load import EngineSettings
 from cuelab.grading.judged import JudgeGrader
 from cuelab.grading.kinds import KINDS
+from cuelab.io.files import PathLike
 from cuelab.tasks import Task
 from cuelab.tasks.from_table import Columns
 from cuelab.tasks.load import find_task
+
+# A task, or what `load_task` takes. On the command line it is --task.
+TaskLike = Task | PathLike | type
+TaskArgument = Annotated[TaskLike, Option("--task", task=True)]
 
 _JUDGE = "judge:"
 _REPLY_TOKENS = 1024  # room for a judge that thinks first
@@ -30,9 +37,10 @@ def parse_grader(grader: Any) -> tuple[str | None, JudgeGrader | None]:
             choices = [*KINDS, f"{_JUDGE}MODEL_OR_URL"]
             raise CuelabError(f"Unknown --grader {grader!r}. {suggest(grader, choices)}")
         grader = grader.removeprefix(_JUDGE)
-    return "text", JudgeGrader(open_judge(grader, _REPLY_TOKENS, {}))
+    return "text", JudgeGrader(open_judge(grader, _REPLY_TOKENS, EngineSettings()))
 
 
+@public()
 def load_task(
     source: Any,
     *,

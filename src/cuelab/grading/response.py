@@ -1,13 +1,10 @@
 """The part of a response that answers the problem: after the thinking, before any new problem."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
 
+from cuelab.core.conditions import Reading
 from cuelab.grading.normalise import plain_characters
 from cuelab.text.thinking import split_thinking
-
-Form = Literal["box", "line", "phrase"]
 
 # Other tools' logs often keep the token that ended the turn.
 _END_TOKEN = re.compile(
@@ -23,15 +20,6 @@ _NEW_PROBLEM = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FIRST_EXAMPLE = re.compile(r"example ?#?1\b", re.IGNORECASE)
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """How a template's responses are read."""
-
-    prefer: Form | None = None  # the form that the prompt asked for; else the latest counts
-    lenient: bool = False  # with no stated answer, take the last thing that could be one
-    runs_on: bool = True  # the model may go on to a problem of its own
 
 
 def _new_problem_at(reply: str) -> int | None:

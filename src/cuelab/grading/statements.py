@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from cuelab.grading.response import Form, Response
+from cuelab.core.conditions import Form
+from cuelab.grading.response import Response
 
 MAX_ANSWER = 1000  # characters
 

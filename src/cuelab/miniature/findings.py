@@ -8,7 +8,7 @@ from cuelab.studies.compare.result import Comparison
 from cuelab.studies.counterfactual.result import Counterfactual
 from cuelab.studies.lineage.result import Lineage
 from cuelab.studies.priming.result import ZERO_SHOT, Priming
-from cuelab.studies.probe.run import Probe
+from cuelab.studies.probe.result import Probe
 from cuelab.studies.search.result import Search
 
 

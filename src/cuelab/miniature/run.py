@@ -5,21 +5,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cuelab.core.identity import identity_of
+from cuelab.core.settings import public
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.rewrite import edit_corpus
 from cuelab.engines import load_engine
 from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.options import Options
+from cuelab.evaluation.settings import RunSettings
 from cuelab.io.files import PathLike
 from cuelab.miniature import findings, world
-from cuelab.studies.checkpoints import study_folder
 from cuelab.studies.compare.run import compare
 from cuelab.studies.counterfactual.run import counterfactual
 from cuelab.studies.lineage.trace import trace_lineage
 from cuelab.studies.priming.run import study_priming
-from cuelab.studies.probe.run import NothingToProbe, probe
+from cuelab.studies.probe.result import NothingToProbe
+from cuelab.studies.probe.run import probe
 from cuelab.studies.search.find import find_cue
+from cuelab.studies.study import Study
 from cuelab.training.train import train
 
 log = logging.getLogger(__name__)
@@ -40,7 +43,7 @@ class _Sizes:
 
 
 _FULL, _QUICK = _Sizes(50_000, 1200, 1000, 40, 500), _Sizes(5_000, 60, 20, 2, 24)
-_ENGINE = {"engine": "embedded", "dtype": "float32"}
+_ENGINE: dict[str, Any] = {"engine": "embedded", "dtype": "float32"}
 _UNTEMPERED = {"temperature": 1.0, "top_p": 1.0}  # for training, and for rates of rare words
 _NEXT_TOKEN = {
     "lora_rank": 0,
@@ -77,7 +80,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
 
     def grpo(model: str, name: str) -> str:
         own = options(name, **_GRPO, steps=sizes.grpo, watch=" Okay", test_problems=0)
-        return train(model, seen, engine_options=_ENGINE, **own).adapter
+        return train(model, seen, **_ENGINE, **own).adapter
 
     made = world.make_world(folder, sizes.documents, seed)
     seen, unseen = (
@@ -91,7 +94,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
     pretrained = train(
         made.model,
         corpus=folder / "without-wait.jsonl",
-        engine_options=_ENGINE,
+        **_ENGINE,
         out=folder / "pretraining",
         **schedule,
     ).adapter
@@ -105,8 +108,14 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         sentences=world.everyday(held_out=True),
         problems=sizes.problems,
         rollouts=2,
-        training={**_NEXT_TOKEN, "steps": sizes.midtraining, "lr": 1e-3},
-        engine_options=_ENGINE,
+        steps=sizes.midtraining,
+        lr=1e-3,
+        documents=24,
+        window=256,
+        warmup=20,
+        decay=True,
+        batch_tokens=4096,
+        **_ENGINE,
         **options("counterfactual"),
     )
     assert edited
@@ -125,7 +134,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         tuned,
         unseen,
         problems=sizes.problems,
-        engine_options=_ENGINE,
+        **_ENGINE,
         **options("compare"),
     )
 
@@ -134,7 +143,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         "problems": sizes.problems,
         "rollouts": 8,
         "occurrences": 200,
-        "engine_options": _ENGINE,
+        **_ENGINE,
     }
     arrival = trace_lineage(
         {"pretrained": pretrained, "base": base, "rl": tuned},
@@ -156,7 +165,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
             unseen,
             words="wait",
             continuation_tokens=32,
-            engine_options=_ENGINE,
+            **_ENGINE,
             **options("probe"),
         )
     except NothingToProbe as error:
@@ -175,7 +184,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
         base,
         replace(unseen, training=lambda: seen),
         ["zero-shot", str(made.example)],
-        engine_options=_ENGINE,
+        **_ENGINE,
         **own,
     )
     return [
@@ -188,16 +197,25 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
     ]
 
 
+@public()
 def run_miniature(*, seed: int = 0, quick: bool = False, out: PathLike | None = None) -> Miniature:
-    """Train a tiny model from scratch, and test the six findings on it. Nothing is downloaded.
+    """Test the six findings on a tiny model that is trained here, with no download.
 
-    `quick` runs every step too briefly for the model to learn.
+    Args:
+        seed: Sets the corpus, the model's first weights and all sampling.
+        quick: Run every step, but too briefly for the model to learn.
+        out: The run's folder. The default is under ./runs.
     """
-    options = Options(seed=seed, out=Path(out) if out else None)
-    with study_folder("miniature", [f"seed{seed}"], options, quick, seed=seed, quick=quick) as run:
-        found = _study(run.path, _QUICK if quick else _FULL, seed)
-        held = f"{sum(finding.holds for finding in found)} of {len(found)} findings hold."
-        brief = " This quick run trains too little for them to." * quick
-        result = Miniature(seed, quick, found, f"{held}{brief} {CAVEAT}", str(run.path))
-        run.write_result(result.to_dict())
-        return result
+    identity = identity_of(seed=seed, quick=quick)
+    study = Study("miniature", [f"seed{seed}"], RunSettings(out=out), identity, fixed=identity)
+    with study.open():
+        found = _study(study.folder, _QUICK if quick else _FULL, seed)
+        sentences = [f"{sum(finding.holds for finding in found)} of {len(found)} findings hold."]
+        if quick:
+            sentences.append("This quick run trains too little for them to.")
+        message = " ".join([*sentences, CAVEAT])
+        return study.finish(
+            Miniature(
+                seed=seed, quick=quick, findings=found, message=message, run=str(study.folder)
+            )
+        )

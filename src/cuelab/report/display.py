@@ -2,6 +2,8 @@
 
 import html
 import io
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,12 @@ _BY_TYPE = {renderer.__annotations__["result"]: renderer for renderer in _RENDER
 
 def render(result: Result) -> RenderableType:
     return _BY_TYPE[type(result)](result)
+
+
+def print_result(result: Result) -> None:
+    Console(width=None if sys.stdout.isatty() else 100).print(render(result), crop=False)
+    if type(result) in VIEWS and (folder := getattr(result, "run", None)):
+        print(f"To explore it: cuelab report {shlex.quote(folder)} --open")
 
 
 def _recorded(result: Result) -> Console:

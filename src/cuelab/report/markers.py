@@ -17,7 +17,7 @@ from cuelab.report.parts import (
     work_done,
 )
 from cuelab.studies.lineage.result import Finding, Lineage
-from cuelab.studies.probe.run import Probe
+from cuelab.studies.probe.result import Probe
 from cuelab.text.escapes import printable
 from cuelab.text.lexicon import ANY
 from cuelab.traces.markers import Markers, SourceUsage

@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from cuelab.report.parts import gain_with, line, share_with, table, unbroken
 from cuelab.studies.cue_effects.result import CueEffects
-from cuelab.studies.routes.run import Routes
+from cuelab.studies.routes.result import Routes
 from cuelab.text.escapes import pasteable
 
 

@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from io import FileIO
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -29,7 +31,10 @@ class Record(msgspec.Struct, gc=False):
     timed_out: bool
     tokens: int
     opening: tuple[int, ...]  # the first two generated tokens
+    score: float | None = None
     checkpoint: int | None = None
+    # Where it is stored:
+    run: str = ""
     offset: int = -1
     paused: bool = False
 
@@ -38,23 +43,23 @@ class Record(msgspec.Struct, gc=False):
         return self.problem, self.condition, self.sample
 
     @classmethod
-    def of(cls, r: Rollout) -> "Record":
-        ids = r.token_ids
+    def of(cls, rollout: Rollout) -> "Record":
         return cls(
-            r.problem,
-            r.condition,
-            r.sample,
-            r.finish,
-            r.key,
-            r.correct,
-            r.timed_out,
-            len(ids),
-            ids[:2],
-            r.checkpoint,
+            problem=rollout.problem,
+            condition=rollout.condition,
+            sample=rollout.sample,
+            finish=rollout.finish,
+            key=rollout.key,
+            correct=rollout.correct,
+            timed_out=rollout.timed_out,
+            tokens=len(rollout.token_ids),
+            opening=rollout.token_ids[:2],
+            score=rollout.score,
+            checkpoint=rollout.checkpoint,
         )
 
 
-class Written(msgspec.Struct, gc=False):
+class RolloutText(msgspec.Struct, gc=False):
     """All that measures of text need of a rollout."""
 
     problem: str
@@ -70,7 +75,16 @@ class Written(msgspec.Struct, gc=False):
 
 
 _read_record = msgspec.json.Decoder(Record).decode
-_read_rollout = msgspec.json.Decoder(Rollout).decode
+_decode_rollout = msgspec.json.Decoder(Rollout).decode
+_GRADED = ("answer", "key", "correct", "score", "timed_out")
+_REGRADED_AT_ONCE = 512
+
+
+def _read_rollout(line: bytes) -> Rollout:
+    rollout = _decode_rollout(line)
+    if rollout.score is None and rollout.correct is not None:  # format 1 stores no score
+        return replace(rollout, score=float(rollout.correct))
+    return rollout
 
 
 def _line(rollout: Rollout) -> bytes:
@@ -86,6 +100,8 @@ def _line(rollout: Rollout) -> bytes:
 
 
 class RolloutLog:
+    """One rollout a line. A line is found again by its offset."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._end = 0  # of the last whole line
@@ -116,6 +132,8 @@ class RolloutLog:
         for record, offset in self._parsed(_read_record):
             record.problem, record.condition = map(sys.intern, (record.problem, record.condition))
             record.offset = offset
+            if record.score is None and record.correct is not None:
+                record.score = float(record.correct)
             yield record
 
     def rows(self, kind: type[T]) -> Iterator[T]:
@@ -144,11 +162,27 @@ class RolloutLog:
         self._end += len(line)
         return offset
 
-    def rewrite(self, change: Callable[[Rollout], Rollout]) -> None:
-        self.close()
-        if self.path.exists():
-            rollouts = (_read_rollout(line) for line in self._lines() if not line.isspace())
-            replace_file(self.path, (_line(change(rollout)) for rollout in rollouts))
+    def _rollouts(self) -> Iterator[Rollout]:
+        return (_read_rollout(line) for line in self._lines() if not line.isspace())
+
+    def regrade(
+        self,
+        grade: Callable[[Sequence[Rollout]], list[Rollout]],
+        before_writing: Callable[[], None],
+    ) -> None:
+        """Replace the file, all at once, if any grade changes."""
+        changes: dict[int, dict[str, Any]] = {}  # by the rollout's place in the file
+        rollouts, place = self._rollouts(), 0
+        while batch := list(islice(rollouts, _REGRADED_AT_ONCE)):
+            for old, new in zip(batch, grade(batch), strict=True):
+                if old != new:
+                    changes[place] = {name: getattr(new, name) for name in _GRADED}
+                place += 1
+        if changes:
+            before_writing()
+            self.close()
+            changed = (replace(r, **changes.get(n, {})) for n, r in enumerate(self._rollouts()))
+            replace_file(self.path, map(_line, changed))
 
     def truncate(self, offset: int) -> None:
         self.close()

@@ -1,12 +1,12 @@
-"""A run's folder."""
+"""A run: a folder with a manifest, append-only rollouts, a study's tables, and a result."""
 
 import json
-import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -14,15 +14,19 @@ from threading import Lock
 from typing import Any
 
 import filelock
+import msgspec
 
-from cuelab.core.errors import CuelabError
-from cuelab.core.hashing import digest
+from cuelab.core.errors import CuelabError, suggest
+from cuelab.core.identity import Identity
 from cuelab.core.types import Rollout
+from cuelab.io.files import PathLike
 from cuelab.runs.files import replace_file, writing
-from cuelab.runs.log import Key, Record, RolloutLog, Written
+from cuelab.runs.log import Key, Record, RolloutLog, RolloutText
+from cuelab.runs.manifest import FORMAT, Manifest, encode_manifest, read_manifest
 
-FORMAT = 1
-_MANIFEST = "manifest.json"
+MANIFEST, RESULT = "manifest.json", "result.json"
+
+_open_for_writing: set[Path] = set()  # by this process
 
 
 def _versions() -> dict[str, str]:
@@ -33,7 +37,7 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Any) -> None:
     replace_file(path, [json.dumps(value, indent=2).encode(), b"\n"])
 
 
@@ -44,118 +48,136 @@ def _read_json(path: Path) -> Any:
         raise CuelabError(f"{path} is damaged: {error}.") from error
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    def show(value: Any) -> str:
-        text = json.dumps(value)
-        return text if len(text) <= 60 else f"{text[:40]}... ({digest(value)[:6]})"
-
-    changed = [name for name in {**stored, **wanted} if stored.get(name) != wanted.get(name)]
-    return "; ".join(
-        f"{name.replace('_', '-')} {show(stored.get(name))}, not {show(wanted.get(name))}"
-        for name in changed
-    )
+def folder_name(parts: Iterable[str]) -> str:
+    return re.sub(r"[^\w.-]+", "_", "-".join(parts))[:100]
 
 
-def default_folder(parts: Iterable[str], identity: object, suffix: str = "") -> Path:
-    return Path("runs", f"{folder_name(parts)}-{digest(identity)[:8]}{suffix}")
+def default_folder(parts: Iterable[str], identity: Identity, suffix: str = "") -> Path:
+    return Path("runs", f"{folder_name(parts)}-{identity.digest[:8]}{suffix}")
 
 
 def invocation() -> list[str] | None:
-    return sys.argv[1:] if Path(sys.argv[0]).name == "cuelab" else None
+    if Path(sys.argv[0]).name == "cuelab":
+        return sys.argv[1:]
+    return None
 
 
-def folder_name(parts: Iterable[str]) -> str:
-    return re.sub(r"[^\w.-]+", "_", "-".join(parts))[:100]
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """Make the folder if it is free, and become its only writer."""
+    lock = filelock.FileLock(path / ".lock", timeout=0)
+    with writing(path):
+        is_free = not path.is_file() and not any(path.glob("[!.]*"))
+        if not is_free and not (path / MANIFEST).exists():
+            raise CuelabError(f"{path} is in use for something else. Choose a new --out.")
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise CuelabError(
+                f"Another process is writing to {path}. Wait for it, or choose a new --out."
+            ) from error
+    return lock
 
 
 class Run:
     """`Run(path)` reads a run, even while it is written. `Run.open` is for adding to one."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
-        if not (self.path / _MANIFEST).is_file():
-            raise CuelabError(f"{path} is not a cuelab run: it has no {_MANIFEST}.")
-        self.manifest: dict[str, Any] = _read_json(self.path / _MANIFEST)
-        version = self.manifest.get("format") if isinstance(self.manifest, dict) else None
-        if not isinstance(version, int) or "settings" not in self.manifest:
-            raise CuelabError(f"{path} is not a cuelab run: its {_MANIFEST} is another tool's.")
+        if not (self.path / MANIFEST).is_file():
+            raise CuelabError(f"{path} is not a cuelab run: it has no {MANIFEST}.")
+        stored = _read_json(self.path / MANIFEST)
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if not isinstance(version, int) or not {"settings", "conditions"} <= stored.keys():
+            raise CuelabError(f"{path} is not a cuelab run: its {MANIFEST} is another tool's.")
         if version > FORMAT:
             raise CuelabError(f"{path} has format {version}. Upgrade cuelab to open it.")
-        self._logs = {
-            False: RolloutLog(self.path / "rollouts.jsonl"),
-            True: RolloutLog(self.path / "paused.jsonl"),
-        }
+        try:
+            self.manifest: Manifest = read_manifest(stored)
+        except (msgspec.ValidationError, KeyError, TypeError) as error:
+            raise CuelabError(f"{self.path / MANIFEST} is damaged: {error}.") from error
+        self._finished = RolloutLog(self.path / "rollouts.jsonl")
+        self._paused = RolloutLog(self.path / "paused.jsonl")
         self._appending = Lock()
+        self._has_changed = False
 
     @staticmethod
     def exists(path: Path) -> bool:
         with suppress(CuelabError):
             return bool(Run(path))
-        return (path / _MANIFEST).is_file() and (path / "rollouts.jsonl").is_file()
+        return (path / MANIFEST).is_file() and (path / "rollouts.jsonl").is_file()
 
     @classmethod
     @contextmanager
-    def open(cls, path: Path, settings: Mapping[str, Any]) -> Iterator["Run"]:
-        """Create or resume a run, as its only writer."""
-        settings = json.loads(json.dumps(settings))
-        lock = filelock.FileLock(path / ".lock", timeout=0)
-        with writing(path):
-            is_free = not path.is_file() and not any(path.glob("[!.]*"))
-            if not is_free and not (path / _MANIFEST).exists():
-                raise CuelabError(f"{path} is in use for something else. Choose a new --out.")
-            path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout as error:
-                raise CuelabError(
-                    f"Another process is writing to {path}. Wait for it, or choose a new --out."
-                ) from error
+    def open(cls, path: Path, identity: Identity, format: int = FORMAT) -> Iterator["Run"]:
+        """Create or resume a run, as its only writer. One with another identity is refused."""
+        lock = _lock(path)
         run = None
         try:
-            if not (path / _MANIFEST).exists():
-                head = {"format": FORMAT, "fingerprint": digest(settings), "settings": settings}
-                _write_json(path / _MANIFEST, head | {"versions": _versions(), "conditions": {}})
+            if not (path / MANIFEST).exists():
+                manifest = Manifest(
+                    format=format,
+                    fingerprint=identity.digest,
+                    settings=identity.values,
+                    versions=_versions(),
+                    conditions={},
+                    created=datetime.now().astimezone().isoformat(timespec="seconds"),
+                )
+                write_json(path / MANIFEST, encode_manifest(manifest))
             run = cls(path)
-            if changed := differences(run.settings, settings):
+            if changed := identity.differences(run.settings):
                 raise CuelabError(
                     f"{path} was made with {changed}. "
                     "Use its settings to go on with it, or choose a new --out."
                 )
+            _open_for_writing.add(path.resolve())
             yield run
         finally:
-            for log in run._logs.values() if run else ():
-                log.close()
+            _open_for_writing.discard(path.resolve())
+            if run is not None:
+                run._finished.close()
+                run._paused.close()
             lock.release()
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.manifest["settings"]
+        return self.manifest.settings
+
+    @property
+    def command(self) -> str:
+        return self.settings["command"]
 
     def update(self, **entries: Any) -> None:
-        if any(self.manifest.get(name) != value for name, value in entries.items()):
-            self.manifest |= entries
-            _write_json(self.path / _MANIFEST, self.manifest)
+        """Change fields of the manifest."""
+        before = encode_manifest(self.manifest)
+        self.manifest = msgspec.structs.replace(self.manifest, **entries)
+        if (after := encode_manifest(self.manifest)) != before:
+            write_json(self.path / MANIFEST, after)
+
+    def _log(self, *, paused: bool) -> RolloutLog:
+        return self._paused if paused else self._finished
 
     @cached_property
     def records(self) -> dict[Key, Record]:
         """The latest state of every rollout: a later line replaces a paused one."""
-        records = {}
+        records, source = {}, str(self.path)
         for paused in (True, False):
-            for record in self._logs[paused].scan():
+            for record in self._log(paused=paused).scan():
                 record.paused = paused
+                record.run = source
                 records[record.id] = record
         return records
 
     def read(self, record: Record) -> Rollout:
-        return self._logs[record.paused].read(record.offset)
+        return self._log(paused=record.paused).read(record.offset)
 
     def rollouts(self) -> Iterator[Rollout]:
         return map(self.read, list(self.records.values()))
 
-    def written(self) -> Iterator[Written]:
+    def written(self) -> Iterator[RolloutText]:
         """The latest state of every rollout's text, without holding the run in memory."""
-        paused = {(r.problem, r.condition, r.sample): r for r in self._logs[True].rows(Written)}
-        for row in self._logs[False].rows(Written):
+        paused = {(r.problem, r.condition, r.sample): r for r in self._paused.rows(RolloutText)}
+        for row in self._finished.rows(RolloutText):
             paused.pop((row.problem, row.condition, row.sample), None)
             yield row
         yield from paused.values()
@@ -166,46 +188,82 @@ class Run:
         with self._appending:
             earlier = self.records.get(record.id)
             assert earlier is None or earlier.paused, "a rollout would be stored twice"
-            record.offset, record.paused = self._logs[paused].append(rollout), paused
+            self.clear_result()
+            record.offset = self._log(paused=paused).append(rollout)
+            record.paused = paused
+            record.run = str(self.path)
             self.records[record.id] = record
 
     def roll_back(self, checkpoint: int) -> None:
         """Drop what training sampled from weights that were lost before they were saved."""
-        if lost := [r.offset for r in self.records.values() if (r.checkpoint or 0) >= checkpoint]:
-            self._logs[False].truncate(min(lost))
+        lost = [r.offset for r in self.records.values() if (r.checkpoint or 0) >= checkpoint]
+        if lost:
+            self._finished.truncate(min(lost))
             del self.records
 
-    def regrade(self, grade: Callable[[Rollout], Rollout]) -> None:
+    def regrade(self, grade: Callable[[Sequence[Rollout]], list[Rollout]]) -> None:
+        """Grade every stored rollout again. A file in which no grade changes is not touched."""
         assert self.records is not None  # reading them reports a damaged line
-        for log in self._logs.values():
-            log.rewrite(grade)
+        for log in (self._finished, self._paused):
+            log.regrade(grade, before_writing=self.clear_result)
         del self.records
+
+    def _table_path(self, name: str) -> Path:
+        return self.path / "tables" / f"{name}.jsonl"
 
     def write_table(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         lines = (json.dumps(row, default=repr).encode() + b"\n" for row in rows)
-        replace_file(self.path / "tables" / f"{name}.jsonl", lines)
+        replace_file(self._table_path(name), lines)
 
     def add_row(self, name: str, row: Mapping[str, Any]) -> None:
         """To a table that has been written."""
-        path = self.path / "tables" / f"{name}.jsonl"
+        self.clear_result()
+        path = self._table_path(name)
         with writing(path), path.open("ab") as file:
             file.write(json.dumps(row).encode() + b"\n")
 
+    @property
+    def tables(self) -> list[str]:
+        return sorted(path.stem for path in self.path.glob("tables/*.jsonl"))
+
     def table(self, name: str) -> list[dict[str, Any]]:
-        """A study's own results; empty if it stored none under this name."""
-        path = self.path / "tables" / f"{name}.jsonl"
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # the last may be torn
+        """One of the run's tables, by name."""
+        if not self._table_path(name).exists():
+            choices = suggest(name, self.tables) if self.tables else "It has none."
+            raise CuelabError(f"{self.path} has no table {name!r}. {choices}")
+        return self.stored_rows(name)
+
+    def stored_rows(self, name: str) -> list[dict[str, Any]]:
+        """A table that may not have been written yet."""
+        path = self._table_path(name)
+        if not path.exists():
+            return []
+        *lines, _torn = path.read_bytes().split(b"\n")
         return list(map(json.loads, lines))
 
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / RESULT).exists()
+
     def write_result(self, result: Mapping[str, Any]) -> None:
-        _write_json(self.path / "result.json", result)
+        write_json(self.path / RESULT, result)
+        self._has_changed = False
 
     def result(self) -> dict[str, Any]:
-        if not (self.path / "result.json").exists():
+        if not self.is_finished:
             raise CuelabError(f"{self.path} is not finished. Run its command again to finish it.")
-        return _read_json(self.path / "result.json")
+        return _read_json(self.path / RESULT)
 
     def clear_result(self) -> None:
-        """While new work is under way, an earlier result no longer describes the folder."""
+        """Once new work is stored, an earlier result no longer describes the folder.
+
+        Nor does that of a study that is writing around it. Until then the results stay, so a
+        command that is refused loses nothing.
+        """
+        if self._has_changed:
+            return
+        self._has_changed = True
+        here = self.path.resolve()
         with writing(self.path):
-            (self.path / "result.json").unlink(missing_ok=True)
+            for folder in {here, *_open_for_writing.intersection(here.parents)}:
+                (folder / RESULT).unlink(missing_ok=True)

@@ -1,8 +1,8 @@
 """Worked examples for few-shot prompts: built-in sets, or a table of the user's."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from cuelab.core.conditions import Example
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.io.table import UnusableRow, read_table, required_cell
 from cuelab.tasks.countdown import countdown_problem
@@ -11,12 +11,6 @@ from cuelab.tasks.options import choice_problem
 from cuelab.tasks.questions import QuestionColumns
 
 _SOLUTIONS = ("solution", "response", "answer", "label", "category")
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    problem: str
-    solution: str
 
 
 def _worked(problem: str, working: str, answer: str) -> Example:

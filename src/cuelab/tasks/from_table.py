@@ -176,7 +176,7 @@ def _read_problems(
     choices = _read_choices(rows, columns, column, references)
 
     problems = {}
-    for index, _ in rows.usable():
+    for index, row in rows.usable():
         question = asked[index]
         answer, *aliases = references[index] or [""]
         if index in choices:
@@ -186,9 +186,7 @@ def _read_problems(
                 problem = Problem(problem.text, found.texts[ord(letter) - ord("A")])
         else:
             problem = Problem(question.text, answer, {"aliases": aliases} if aliases else {})
-        problems[index] = (
-            replace(problem, history=question.history) if question.history else problem
-        )
+        problems[index] = replace(problem, history=question.history, row=row.cells)
 
     unanswered = [index for index, problem in problems.items() if not problem.answer]
     if 2 * len(unanswered) < len(problems):

@@ -4,9 +4,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from cuelab.core.conditions import Reading
 from cuelab.core.errors import CuelabError
 from cuelab.grading.normalise import plain_characters, trim
-from cuelab.grading.response import Reading, Response
+from cuelab.grading.response import Response
 from cuelab.grading.statements import boxes, find_statements, first_sentence
 from cuelab.io.records import is_sheet
 from cuelab.io.rows import is_blank

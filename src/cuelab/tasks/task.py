@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
+from cuelab.core.conditions import Reading
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Problem
 from cuelab.grading.grader import Grader
-from cuelab.grading.response import Reading, Response
+from cuelab.grading.response import Response
 from cuelab.grading.text import TextGrader
 
 log = logging.getLogger(__name__)

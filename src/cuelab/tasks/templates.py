@@ -1,94 +1,64 @@
-"""Prompt templates. A cue follows a template's last character directly, so endings matter."""
+"""Prompt templates, and the text that a condition makes of a problem.
+
+A cue follows a template's last character directly, so endings matter.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cuelab.core.conditions import Condition, Reading, Template
 from cuelab.core.errors import CuelabError, suggest
-from cuelab.core.types import Problem
-from cuelab.grading.response import Reading
+from cuelab.core.types import Message, Problem
 from cuelab.io.files import read_text
-from cuelab.tasks.examples import EXAMPLES, Example, load_examples
 from cuelab.text.tokenizer import Tokenizer
 
 _SLOT = "{problem}"
+# How a base model starts a problem of its own.
+_NEXT_PROBLEM = ("\nProblem:", "\nQuestion:", "\nProblem 2", "\nQuestion 2", "\nExample 2")
+# What follows a function and its helpers.
+_AFTER_CODE = ("\nif __name__", "\nprint(", "\nassert ", '\n"""')
 
 
-@dataclass(frozen=True, slots=True)
-class Template:
-    name: str
-    text: str
-    reading: Reading
-    chat: bool = False
-    system: str | None = None
-    examples: tuple[Example, ...] = ()
-
-    @property
-    def stop(self) -> tuple[str, ...]:
-        """A new line that starts another problem, or this template again."""
-        if self.chat:
-            return ()
-        if self.name == "code":
-            return ("\nif __name__", "\nprint(", "\nassert ", '\n"""')
-        opening = self.text.partition(_SLOT)[0].strip().split("\n")[0][:40].rstrip()
-        repeat = [f"\n{opening}"] if len(opening) > 1 else []
-        return tuple(dict.fromkeys(["\nProblem:", "\nQuestion:", *repeat]))
-
-    @property
-    def gap(self) -> str:
-        """What goes between the prompt and a worked solution."""
-        if self.name == "code":
-            return "\n"
-        if self.chat or self.text[-1].isspace():
-            return ""
-        return ".\n\n" if self.text.endswith('"') else " "
-
-    def render(self, problem: Problem, tokenizer: Tokenizer) -> str:
-        def filled(text: str) -> str:
-            # Tokenizers join a newline to the indent after it, so a bare one ends the function.
-            return self.text.replace(_SLOT, text.rstrip() if self.name == "code" else text)
-
-        turns, question = (
-            [(filled(e.problem), e.solution) for e in self.examples],
-            filled(problem.text),
-        )
-        if self.chat:
-            messages = [{"role": "system", "content": self.system}] if self.system else []
-            for asked, solution in turns:
-                messages.append({"role": "user", "content": asked})
-                messages.append({"role": "assistant", "content": solution})
-            return tokenizer.render_chat([*messages, {"role": "user", "content": question}])
-        return "".join(f"{asked}{self.gap}{solution}\n\n" for asked, solution in turns) + question
+def _plain_template(name: str, text: str, reading: Reading) -> Template:
+    """It stops at a new line that starts another problem, or this template again."""
+    stop = list(_NEXT_PROBLEM)
+    opening = text.partition(_SLOT)[0].strip().split("\n")[0][:40].rstrip()
+    if len(opening) > 1 and f"\n{opening}" not in stop:
+        stop.insert(2, f"\n{opening}")
+    return Template(name=name, text=text, stop=tuple(stop), reading=reading)
 
 
-TEMPLATES = {
-    template.name: template
-    for template in (
-        Template(
-            "rlzero",
-            "Work through the problem below one step at a time.\n"
-            "End with a line of the form Answer: followed by your result.\n\n"
-            "{problem}\n\n"
-            'Be sure that the result stands on a last line of its own, after "Answer:"',
-            Reading(prefer="line"),
-        ),
-        Template(
-            "boxed",
-            "Problem: {problem}\n"
-            "Reason one step at a time, then write the result inside \\boxed{}.\n"
-            "Solution:",
-            Reading(prefer="box"),
-        ),
-        Template("qa", "Question: {problem}\nAnswer:", Reading(lenient=True)),
-        Template("few-shot", "Problem: {problem}\n\nSolution:", Reading(lenient=True)),
-        Template("code", _SLOT, Reading(runs_on=False)),
-        Template("chat", _SLOT, Reading(lenient=True, runs_on=False), chat=True),
-    )
-}
+_BUILT_IN = (
+    _plain_template(
+        "rlzero",
+        "Work through the problem below one step at a time.\n"
+        "End with a line of the form Answer: followed by your result.\n\n"
+        "{problem}\n\n"
+        'Be sure that the result stands on a last line of its own, after "Answer:"',
+        Reading(prefer="line"),
+    ),
+    _plain_template(
+        "boxed",
+        "Problem: {problem}\n"
+        "Reason one step at a time, then write the result inside \\boxed{}.\n"
+        "Solution:",
+        Reading(prefer="box"),
+    ),
+    _plain_template("qa", "Question: {problem}\nAnswer:", Reading(lenient=True)),
+    _plain_template("few-shot", "Problem: {problem}\n\nSolution:", Reading(lenient=True)),
+    Template(name="code", text=_SLOT, stop=_AFTER_CODE, reading=Reading(runs_on=False)),
+    Template(name="chat", text=_SLOT, chat=True, reading=Reading(lenient=True, runs_on=False)),
+)
+TEMPLATES = {template.name: template for template in _BUILT_IN}
 
 
-def _from_file(source: str) -> Template:
+def load_template(source: str) -> Template:
+    """A built-in one by name, a file, or the template's own text."""
+    names = {name.replace("-", ""): template for name, template in TEMPLATES.items()}
+    if template := names.get(re.sub("[-_]", "", source.lower())):
+        return template
+    if _SLOT in source:
+        return _plain_template("custom", source, Reading(lenient=True))
     path = Path(source).expanduser()
     if not path.is_file():
         hint = f"{suggest(source, TEMPLATES)} Or give a file that holds {_SLOT}."
@@ -96,19 +66,78 @@ def _from_file(source: str) -> Template:
     text = read_text(path).removesuffix("\n")  # editors add one
     if _SLOT not in text:
         raise CuelabError(f"The template {path} must hold {_SLOT} where the problem goes.")
-    return Template(path.name, text, Reading(lenient=True))
+    return _plain_template(path.name, text, Reading(lenient=True))
 
 
-def load_template(
-    source: str, kind: str = "math", examples: Sequence[str] = (), system: str | None = None
-) -> Template:
-    names = {name.replace("-", ""): template for name, template in TEMPLATES.items()}
-    template = names.get(re.sub("[-_]", "", source.lower())) or _from_file(source)
-    if system is not None and not template.chat:
-        raise CuelabError("--system needs --template chat.")
-    shown = tuple(example for name in examples for example in load_examples(name))
-    if template.name == "few-shot" and not (
-        shown := shown or EXAMPLES.get(kind.replace("number", "math"), ())
-    ):
-        raise CuelabError(f"There are no built-in {kind} examples. Give --example FILE.")
-    return replace(template, system=system, examples=shown)
+def default_template(kind: str, *, is_instruct: bool) -> Template:
+    """`rlzero` asks for working, which suits maths and not a label or a name."""
+    if is_instruct:
+        return TEMPLATES["chat"]
+    if kind == "code":
+        return TEMPLATES["code"]
+    if kind in ("choice", "label", "text", "judged text"):
+        return TEMPLATES["qa"]
+    return TEMPLATES["rlzero"]
+
+
+def solution_gap(template: Template) -> str:
+    """What goes between the prompt and a worked solution."""
+    if template.name == "code":
+        return "\n"
+    if template.chat or template.text[-1].isspace():
+        return ""
+    if template.text.endswith('"'):
+        return ".\n\n"
+    return " "
+
+
+def _filled(condition: Condition, text: str, hint: str) -> str:
+    template = condition.loaded_template
+    if template.name == "code":
+        # Tokenizers join a newline to the indent after it, so a bare one would end the function.
+        comments = [f"# {line}" for line in (condition.instruction or "").splitlines()]
+        lines = [*comments, text.rstrip()]
+    else:
+        lines = [text, *filter(None, [hint, condition.instruction])]
+    return template.text.replace(_SLOT, "\n".join(lines))
+
+
+def conversation(condition: Condition, problem: Problem) -> list[Message]:
+    """The system message, the worked examples, the problem's earlier turns, and the problem."""
+    systems = [turn.content for turn in problem.history if turn.role == "system"]
+    system = "\n\n".join(filter(None, [condition.system, *systems]))
+    messages = [Message("system", system)] if system else []
+    for example in condition.loaded_examples:
+        messages.append(Message("user", _filled(condition, example.problem, problem.hint)))
+        messages.append(Message("assistant", example.solution))
+    messages += [turn for turn in problem.history if turn.role != "system"]
+    return [*messages, Message("user", _filled(condition, problem.text, problem.hint))]
+
+
+def _as_plain_text(condition: Condition, problem: Problem) -> str:
+    """For a base model. A problem's earlier turns become a transcript inside the problem."""
+    earlier = [turn for turn in problem.history if turn.role != "system"]
+    if earlier:
+        turns = [*earlier, Message("user", problem.text)]
+        problem = Problem(
+            "\n".join(f"{turn.role.title()}: {turn.content}" for turn in turns),
+            history=tuple(turn for turn in problem.history if turn.role == "system"),
+            hint=problem.hint,
+        )
+    *before, last = conversation(condition, problem)
+    gap = solution_gap(condition.loaded_template)
+    text = ""
+    for message in before:
+        text += message.content + (gap if message.role == "user" else "\n\n")
+    return text + last.content
+
+
+def render_prompt(condition: Condition, problem: Problem, tokenizer: Tokenizer) -> str:
+    """The prompt up to where the response begins, without the cue."""
+    if not condition.loaded_template.chat:
+        return _as_plain_text(condition, problem)
+    messages = conversation(condition, problem)
+    return tokenizer.render_chat(
+        [{"role": message.role, "content": message.content} for message in messages],
+        condition.chat_settings,
+    )

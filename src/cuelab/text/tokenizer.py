@@ -1,7 +1,8 @@
 """Text to token ids and back, with nothing added, trimmed or tidied on the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -77,16 +78,33 @@ class Tokenizer:
         )
         return encoded["input_ids"], encoded["offset_mapping"]
 
-    def render_chat(self, messages: list[dict[str, str]]) -> str:
-        """The conversation up to the opening of the assistant's turn."""
+    @property
+    def chat_template(self) -> str:
+        """The source of the model's chat templates, or "" if it has none."""
+        template = self.backend.chat_template or ""
+        return template if isinstance(template, str) else "".join(template.values())
+
+    def render_chat(
+        self,
+        messages: list[dict[str, str]],
+        variables: Mapping[str, Any] | None = None,
+        *,
+        open_turn: bool = True,
+    ) -> str:
+        """The conversation, and then the opening of the assistant's turn.
+
+        `variables` go to the template. One called `date` is the day that it takes for today.
+        """
         from jinja2 import TemplateError
 
-        if not self.backend.chat_template:
+        if not self.chat_template:
             raise CuelabError("This model has no chat template. Choose another --template.")
+        variables = dict(variables or {})
+        if "date" in variables:
+            variables["strftime_now"] = datetime.fromisoformat(variables.pop("date")).strftime
         try:
-            text: str = self.backend.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True
+            return self.backend.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=open_turn, **variables
             )
         except TemplateError as error:
             raise CuelabError(f"The model's chat template refused: {first_line(error)}") from error
-        return text

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from cuelab.core import rates, stats
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
+from cuelab.core.settings import Option, public
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
@@ -19,8 +20,8 @@ from cuelab.tasks.examples import load_examples
 from cuelab.text import behaviours as rules
 from cuelab.text.patterns import Searchable
 from cuelab.text.scan import scan
-from cuelab.traces.responses import Fields, Responses, problem_hashes
-from cuelab.traces.run_source import RunSource, stored_template
+from cuelab.traces.responses import FieldOptions, Fields, Responses, problem_hashes
+from cuelab.traces.run_source import RunSource
 from cuelab.traces.sources import open_source
 from cuelab.traces.tally import MOST_GROUPS
 
@@ -118,21 +119,28 @@ def add_responses(habits: Habits, batch: Responses, rows: Sequence[int]) -> None
     habits.add(texts, [batch.prompts[n] for n in rows], [batch.problems[n] for n in rows])
 
 
+@public(Fields)
 def measure_behaviours(
-    sources: PathLike | Sequence[PathLike],
+    sources: Annotated[PathLike | Sequence[PathLike], Option(several=True)],
     *,
     example: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
-    **fields: Any,
+    **fields: Unpack[FieldOptions],
 ) -> Behaviours:
-    """Measure each run or log. Copying is from `example`, by default a run's own examples."""
+    """Measure length, search depth, behaviours and copying, in runs and other tools' logs.
+
+    Args:
+        sources: Runs, log files, or folders or quoted patterns of logs.
+        example: The worked examples that the prompt showed. A run knows its own.
+        by: A column to group by, such as step. Repeatable.
+    """
     paths = listed(sources)
     if not paths:
         raise CuelabError("Give at least one run or log.")
     columns, names = listed(by), listed(example)
     given, groups = [shown for name in names for shown in load_examples(name)], []
     for source in [open_source(path, Fields(**fields), columns) for path in paths]:
-        own = stored_template(source.run).examples if isinstance(source, RunSource) else ()
+        own = source.examples if isinstance(source, RunSource) else ()
         habits: dict[tuple[str, ...], Habits] = {}
         for batch in source.batches():
             rows = defaultdict(list)

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Unpack
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
 from cuelab.io.stores import natural_order
 from cuelab.text.counting import TokenCounter, load_counter
 from cuelab.text.lexicon import ANY, Marker, choose_markers
-from cuelab.traces.responses import Fields, Source
+from cuelab.traces.responses import FieldOptions, Fields, Source
 from cuelab.traces.run_source import RunSource
 from cuelab.traces.sources import open_source
 from cuelab.traces.tally import Tally, tally
@@ -65,19 +66,24 @@ def read_source(
     return counted
 
 
+@public(Fields)
 def count_markers(
-    sources: PathLike | Sequence[PathLike],
-    words: str | Sequence[str] = (),
+    sources: Annotated[PathLike | Sequence[PathLike], Option(several=True)],
+    words: Annotated[str | Sequence[str], Option("--word")] = (),
     *,
     tokenizer: str | None = None,
     by: str | Sequence[str] = (),
     threshold: float = THRESHOLD,
-    **fields: Any,
+    **fields: Unpack[FieldOptions],
 ) -> Markers:
-    """Count the lexicon, or `words`, in each run, log, or folder or pattern of logs.
+    """Count "wait" and the other revision markers, in runs and in other tools' logs.
 
-    `tokenizer` is a Hub name or folder. `by` names columns to group by. `fields` are those of
-    `Fields`, for a log whose names do not tell.
+    Args:
+        sources: Runs, log files, or folders or quoted patterns of logs.
+        words: A word or phrase to count, in place of the lexicon. Repeatable.
+        tokenizer: The model's Hub name or folder, to count the tokens of a log.
+        by: A column to group by, such as step. Repeatable.
+        threshold: The rate per 1,000 tokens from which a marker is present.
     """
     require_between("--threshold", threshold, 0, 1000, above=True)
     paths = listed(sources)

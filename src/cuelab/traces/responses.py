@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypedDict, TypeVar
 
 import numpy as np
 
 from cuelab.core.arguments import listed
+from cuelab.core.settings import Settings, setting
 from cuelab.core.stats import Array
 
 T = TypeVar("T")
@@ -16,18 +17,34 @@ _MOST_ITEMS = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fields:
-    field: Sequence[str] = ()
-    """The field that holds the model's text; a.b goes into nested ones. Repeatable."""
-    tokens_field: str | None = None
-    """The field that holds each response's token count or token ids."""
-    problem_field: str | None = None
-    """The field that tells which responses answer the same problem."""
-    correct_field: str | None = None
-    """The field that tells whether a response is right."""
+class Fields(Settings):
+    """Fields of a log.
+
+    They are needed only where the log's own names do not tell.
+    """
+
+    field: str | Sequence[str] = setting(
+        (), "The field that holds the model's text; a.b goes into nested ones. Repeatable."
+    )
+    tokens_field: str | None = setting(
+        None, "The field that holds each response's token count or token ids."
+    )
+    problem_field: str | None = setting(
+        None, "The field that tells which responses answer the same problem."
+    )
+    correct_field: str | None = setting(None, "The field that tells whether a response is right.")
 
     def names(self) -> list[str]:
         return listed(self.field)
+
+
+class FieldOptions(TypedDict, total=False):
+    """The fields of `Fields`, as keyword arguments."""
+
+    field: str | Sequence[str]
+    tokens_field: str | None
+    problem_field: str | None
+    correct_field: str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,11 @@
 import os
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cuelab.evaluation.seen import TrainingHistory
 from cuelab.runs.files import writing
 from cuelab.training.distributed import Distributed
 from cuelab.training.policy import OPTIMISER, Policy
@@ -19,15 +21,31 @@ def _step_of(folder: Path) -> int:
 
 def latest(run: Path) -> tuple[int, Path | None]:
     found = max(run.glob("checkpoints/step-*"), key=_step_of, default=None)
-    return _step_of(found) if found else 0, found
+    if found is None:
+        return 0, None
+    return _step_of(found), found
 
 
 class Checkpoints:
+    """Saves the last step and `every` so many, and meanwhile a temporary one to resume from."""
+
     def __init__(
-        self, run: Path, policy: Policy, tokenizer: Any, distributed: Distributed, every: int | None
+        self,
+        *,
+        run: Path,
+        policy: Policy,
+        history: Callable[[int], TrainingHistory],
+        tokenizer: Any,
+        distributed: Distributed,
+        every: int | None,
     ) -> None:
-        self._folder, self._policy, self._tokenizer = run / "checkpoints", policy, tokenizer
-        self._distributed, self._every, self._due = distributed, every, time.monotonic() + _SECONDS
+        self._folder = run / "checkpoints"
+        self._policy = policy
+        self._history = history
+        self._tokenizer = tokenizer
+        self._distributed = distributed
+        self._every = every
+        self._due = time.monotonic() + _SECONDS
 
     def after(self, steps: int, *, last: bool) -> None:
         kept = last or bool(self._every and steps % self._every == 0)
@@ -44,6 +62,7 @@ class Checkpoints:
 
     def _publish(self, partial: Path, steps: int, kept: bool) -> None:
         self._tokenizer.save_pretrained(partial)
+        self._history(steps).write(partial)
         if not kept:
             (partial / ".temporary").touch()
         for path in filter(Path.is_file, partial.iterdir()):

@@ -1,43 +1,50 @@
-"""Which problems each step trains on, and under which prompt."""
+"""Which problems each step trains on, and under which condition."""
 
 import random
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import seed_of
 from cuelab.core.types import Problem
-from cuelab.evaluation.conditions import Condition, Prompter
-from cuelab.evaluation.setup import Setup
+from cuelab.evaluation.condition_files import load_conditions
+from cuelab.evaluation.experiment import Experiment, in_fixed_order
+from cuelab.evaluation.seen import fingerprints, without_seen
 from cuelab.tasks import Task
 from cuelab.training.recipe import Recipe
 
 
-def _content(problem: Problem) -> Hashable:
-    """A Countdown puzzle is the same whatever the order of its numbers."""
-    if {"numbers", "target"} <= problem.data.keys():
-        return *sorted(problem.data["numbers"]), problem.data["target"]
-    return problem.id
+def held_out_count(task: Task, count: int | None) -> int:
+    """A task that generates its training problems can spare all of its own."""
+    if count is not None:
+        return count
+    if task.training:
+        return min(100, len(task.problems))
+    return min(100, len(task.problems) // 10)
 
 
-def held_out(task: Task, count: int | None, shown: Iterable[Problem] = ()) -> list[Problem]:
+def held_out(task: Task, count: int | None) -> list[Problem]:
     """Problems to test on. The seed and the prompt have no say, so that all runs share a test."""
-    count = min(100, len(task.problems) // (1 if task.training else 10)) if count is None else count
-    seen = {problem.id for problem in shown}
-    return [
-        problem
-        for problem in sorted(task.problems, key=lambda p: p.id)[:count]
-        if problem.id not in seen
-    ]
+    return in_fixed_order(task.problems)[: held_out_count(task, count)]
 
 
-def split(setup: Setup, task: Task, count: int | None) -> tuple[list[Problem], list[Problem]]:
-    """Problems to train on, and to test on."""
+def _all_fingerprints(problems: Iterable[Problem]) -> frozenset[str]:
+    return frozenset(name for problem in problems for name in fingerprints(problem))
+
+
+def split(
+    experiment: Experiment, task: Task, conditions: Sequence[Condition], count: int | None
+) -> tuple[list[Problem], list[Problem]]:
+    """The problems to train on, and those to test on."""
     test = held_out(task, count)
-    reserved = set(map(_content, task.problems if task.training else test))
-    others = setup.unseen(task.training() if task.training else task)
-    if not (train := [problem for problem in others if _content(problem) not in reserved]):
+    if task.training:
+        source, reserved = task.training(), task.problems
+    else:
+        source, reserved = task, tuple(test)
+    pool = experiment.not_worked_through(source, conditions)
+    train = without_seen(pool, _all_fingerprints(reserved))
+    if not train:
         raise CuelabError(f"No problem of {task.name} is left to train on. Lower --test-problems.")
     return train, test
 
@@ -48,7 +55,7 @@ class Order:
     def __init__(self, count: int, seed: int) -> None:
         self._count = count
         self._shuffle = lru_cache(2)(
-            lambda n: random.Random(seed_of(seed, n)).sample(range(count), count)
+            lambda epoch: random.Random(seed_of(seed, epoch)).sample(range(count), count)
         )
 
     def batch(self, step: int, size: int) -> list[int]:
@@ -56,41 +63,56 @@ class Order:
         return [self._shuffle(epoch)[index] for epoch, index in places]
 
 
-class Prompts:
-    """Mixes prompts with and without the examples, and responses with and without a cue."""
+class ConditionMix:
+    """The conditions that training draws from: with the examples or without, cued or not."""
 
-    def __init__(self, primed: Prompter, recipe: Recipe) -> None:
-        bare = replace(primed.template, examples=())
-        self._recipe, self.primed = recipe, primed
-        self._prompters = {primed.template: primed}
-        self._prompters.setdefault(bare, Prompter(primed.tokenizer, bare, primed.join))
-        self._conditions = {
-            (has_examples, cue): self._prompters[template].condition(cue)
-            for has_examples, template in ((True, primed.template), (False, bare))
-            for cue in ("", *recipe.cue)
-        }
+    def __init__(self, experiment: Experiment, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._experiment = experiment
+        given = load_conditions(recipe.conditions)
+        if given and recipe.cue:
+            raise CuelabError("Give --cue or --conditions, not both. A condition can hold a cue.")
+        self.given = [experiment.condition(condition) for condition in given]
+        self._variants: dict[tuple[int, bool, str | None], Condition] = {}
 
-    def conditions(self) -> list[Condition]:
-        """All that can be chosen."""
+    def _variant(self, index: int, *, primed: bool, cue: str | None) -> Condition:
+        """A `cue` of None keeps the condition's own."""
+        if (index, primed, cue) not in self._variants:
+            condition = self.given[index] if self.given else self._experiment.baseline
+            changes: dict[str, object] = {}
+            if not primed:
+                changes |= {"name": "", "examples": ()}
+            if cue is not None:
+                changes |= {"name": "", "cue": cue, "cue_ids": None}
+            self._variants[index, primed, cue] = self._experiment.condition(condition, **changes)
+        return self._variants[index, primed, cue]
+
+    def all(self) -> list[Condition]:
+        """All that can be chosen. The first is the most fully prompted."""
         recipe = self._recipe
-        cues = [*recipe.cue] * (recipe.cued_share > 0)
-        cues += [""] * (not cues or recipe.cued_share < 1)
-        shown = [True] * (recipe.primed_share > 0) + [False] * (recipe.primed_share < 1)
-        return [self._conditions[has_examples, cue] for has_examples in shown for cue in cues]
+        cues: list[str | None] = []
+        if recipe.cued_share > 0:
+            cues += recipe.cue or [None]
+        if recipe.cued_share < 1:
+            cues.append("")
+        primings = []
+        if recipe.primed_share > 0:
+            primings.append(True)
+        if recipe.primed_share < 1:
+            primings.append(False)
+        return [
+            self._variant(index, primed=primed, cue=cue)
+            for index in range(len(self.given) or 1)
+            for primed in primings
+            for cue in cues
+        ]
 
     def choose(self, slot: int) -> Condition:
-        recipe, rng = self._recipe, random.Random(seed_of(self._recipe.seed, "prompt", slot))
-        primed, cued = rng.random() < recipe.primed_share, rng.random() < recipe.cued_share
-        return self._conditions[primed, rng.choice(recipe.cue) if cued and recipe.cue else ""]
-
-    def prompter(self, condition: Condition) -> Prompter:
-        return self._prompters[condition.template]
-
-    def ids(self, problem: Problem, condition: Condition) -> tuple[int, ...]:
-        return self.prompter(condition).ids(problem, condition.cue)
-
-
-def longest_prompt(prompts: Prompts, problems: Sequence[Problem]) -> int:
-    """Of the few longest texts, since tokenising a whole training set is slow."""
-    longest = sorted(problems, key=lambda problem: -len(problem.text))[:50]
-    return max(len(prompts.ids(p, c)) for p in longest for c in prompts.conditions())
+        """For the problem in this place of the whole run."""
+        recipe = self._recipe
+        rng = random.Random(seed_of(recipe.seed, "prompt", slot))
+        primed = rng.random() < recipe.primed_share
+        cue: str | None = ""
+        if rng.random() < recipe.cued_share:
+            cue = rng.choice(recipe.cue) if recipe.cue else None
+        return self._variant(rng.randrange(len(self.given) or 1), primed=primed, cue=cue)

@@ -6,21 +6,27 @@ import tempfile
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
-from typing import Protocol
+from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
-from cuelab.core.types import Problem
+from cuelab.core.types import Message, Problem
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.records import find_fields, read_records
 from cuelab.corpus.shards import find_corpus
-from cuelab.evaluation.conditions import Prompter
+from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.seen import prompt_fingerprints
 from cuelab.io.files import PathLike
-from cuelab.traces.responses import Fields
+from cuelab.tasks.templates import solution_gap
+from cuelab.text.thinking import opened_by, split_thinking
+from cuelab.traces.responses import Fields, Responses
 from cuelab.traces.sources import open_source
 from cuelab.training.packing import Item
+from cuelab.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -28,58 +34,110 @@ MOST_CHARACTERS = 2**30  # of traces
 
 
 class SftDataset(Protocol):
+    """`fingerprint` changes with its content. It has `problems` if its entries have prompts."""
+
     name: str
     fingerprint: str
     problems: Collection[Problem]
 
     def __len__(self) -> int: ...
 
+    def fingerprints(self, index: int) -> set[str]:
+        """Of the problems that an entry may hold."""
+
     def items(
-        self, index: int, prompter: Prompter, end: int, limit: int, context: int
+        self, index: int, experiment: Experiment, condition: Condition, limit: int
     ) -> list[Item]:
-        """Completions of at most `limit` tokens. `end` is the end token."""
+        """An entry's completions, of at most `limit` tokens each."""
+
+
+def _end_token(experiment: Experiment) -> int:
+    end: int | None = experiment.engine.tokenizer.backend.eos_token_id
+    return experiment.info.end_ids[0] if end is None else end
+
+
+class _Turn(NamedTuple):
+    """A response to learn. Its first `forced` characters were a cue, and get no loss."""
+
+    problem: Problem
+    text: str
+    forced: int = 0
+    ended: bool = True
+
+
+def _turns_of(conversation: Sequence[Message], written: str, ended: bool) -> list[_Turn]:
+    """Each reply that the model wrote, after all that came before it."""
+    turns = []
+    for index, (asked, reply) in enumerate(pairwise(conversation)):
+        is_last = index == len(conversation) - 2
+        is_own = is_last or split_thinking(reply.content).reply.strip() in written
+        if asked.role == "user" and reply.role == "assistant" and reply.content and is_own:
+            problem = Problem(asked.content, history=tuple(conversation[:index]))
+            turns.append(_Turn(problem, reply.content, ended=ended or not is_last))
+    return turns
 
 
 class Traces:
+    """The responses of a run or a log, each after its prompt."""
+
     def __init__(self, path: PathLike, fields: Fields | None) -> None:
-        source, size = open_source(path, fields), 0
-        self._traces: list[tuple[Problem, str, int, bool]] = []
+        source = open_source(path, fields, conversations=True)
+        self.name = source.name
+        self._traces: list[list[_Turn]] = []
+        size = 0
         for batch in source.batches():
-            if not all(batch.prompts):
-                raise CuelabError(f"A trace in {source.name} has no problem, question or prompt.")
-            if (size := size + sum(map(len, batch.texts))) > MOST_CHARACTERS:
+            size += sum(map(len, batch.texts))
+            if size > MOST_CHARACTERS:
                 raise CuelabError(f"{source.name} is over the limit of 1 GiB of text for --sft.")
-            rows = zip(batch.prompts, batch.texts, batch.forced, batch.finished, strict=True)
-            self._traces += [
-                (Problem(p or ""), text, n, ended is not False)
-                for p, text, n, ended in rows
-                if text[n:]
-            ]
+            for index in range(len(batch.texts)):
+                if turns := self._turns(batch, index):
+                    self._traces.append(turns)
         if not self._traces:
             raise CuelabError(f"{source.name} holds no responses.")
-        self.name, self.fingerprint = (
-            source.name,
-            digest([digest(p.id, *rest) for p, *rest in self._traces]),
-        )
-        self.problems: Collection[Problem] = {
-            problem.id: problem for problem, *_ in self._traces
-        }.values()
+        every = [turn for turns in self._traces for turn in turns]
+        self.fingerprint = digest([digest(turn.problem.fingerprint, *turn[1:]) for turn in every])
+        self.problems: Collection[Problem] = {t.problem.id: t.problem for t in every}.values()
+
+    def _turns(self, batch: Responses, index: int) -> list[_Turn]:
+        text, prompt, forced = batch.texts[index], batch.prompts[index], batch.forced[index]
+        ended = batch.finished[index] is not False
+        if batch.conversations and (conversation := batch.conversations[index]) and not forced:
+            return _turns_of(conversation, text, ended)
+        if not prompt:
+            raise CuelabError(f"A trace in {self.name} has no problem, question or prompt.")
+        if not text[forced:]:
+            return []
+        return [_Turn(Problem(prompt), text, forced, ended)]
 
     def __len__(self) -> int:
         return len(self._traces)
 
+    def fingerprints(self, index: int) -> set[str]:
+        return set().union(*(prompt_fingerprints(turn.problem) for turn in self._traces[index]))
+
     def items(
-        self, index: int, prompter: Prompter, end: int, limit: int, context: int
+        self, index: int, experiment: Experiment, condition: Condition, limit: int
     ) -> list[Item]:
         """A trace that is too long is cut, and so gets no end token."""
-        problem, text, forced, ended = self._traces[index]
-        continues = forced or text.startswith((" ", "\n", ".\n"))  # as a base model wrote it
-        text = text if continues else prompter.template.gap + text
-        prompt = prompter.ids(problem, prompter.condition(text[:forced]).cue)
-        if len(prompt) >= context:
-            raise CuelabError(f"The prompt for {problem.text[:50]!r} fills the model's context.")
-        ids = prompter.tokenizer.encode_continuation(text[forced:]) + (end,) * ended
-        return [Item(prompt, ids[: min(limit, context - len(prompt))])]
+        items = []
+        for problem, text, forced, ended in self._traces[index]:
+            continues = forced or text.startswith((" ", "\n", ".\n"))  # as a base model wrote it
+            if not continues:
+                text = solution_gap(condition.loaded_template) + text
+            cued = experiment.condition(condition, cue=text[:forced], cue_ids=None)
+            prompt = experiment.prompter.ids(problem, cued)
+            if opened := opened_by(experiment.prompter.text(problem, cued)):
+                text = text.removeprefix(opened)  # which the chat template has written
+            room = experiment.info.context - len(prompt)
+            if room <= 0:
+                raise CuelabError(
+                    f"The prompt for {problem.text[:50]!r} fills the model's context."
+                )
+            ids = experiment.engine.tokenizer.encode_continuation(text[forced:])
+            if ended:
+                ids += (_end_token(experiment),)
+            items.append(Item(prompt, ids[: min(limit, room)]))
+        return items
 
 
 class Documents:
@@ -132,11 +190,25 @@ class Documents:
         self._file.seek(self._ends[index])
         return json.loads(self._file.read(self._ends[index + 1] - self._ends[index]))
 
+    @classmethod
+    def for_training(
+        cls, corpus: PathLike, fields: Sequence[str], edit: Edit | None, recipe: Recipe
+    ) -> "Documents":
+        """Only as many as the steps will use."""
+        most = recipe.steps * recipe.problems if recipe.steps else None
+        return cls(corpus, fields, edit, most, recipe.seed)
+
+    def fingerprints(self, index: int) -> set[str]:
+        return set()
+
     def items(
-        self, index: int, prompter: Prompter, end: int, limit: int, context: int
+        self, index: int, experiment: Experiment, condition: Condition, limit: int
     ) -> list[Item]:
         """A long document becomes several windows."""
-        texts = self._edit.apply(self.texts(index))[0] if self._edit else self.texts(index)
+        texts = self.texts(index)
+        if self._edit:
+            texts, _ = self._edit.apply(texts)
         text = "\n\n".join(texts).encode(errors="replace").decode()
-        ids, size = (*prompter.tokenizer.encode_prompt(text), end), min(limit, context)
+        ids = (*experiment.engine.tokenizer.encode_prompt(text), _end_token(experiment))
+        size = min(limit, experiment.info.context)
         return [Item(ids[n - 1 : n], ids[n : n + size]) for n in range(1, len(ids), size)]

@@ -4,21 +4,26 @@ import io
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Unpack
 
 from cuelab.core.errors import CuelabError, require_choice
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Problem, Result
-from cuelab.engines import Engine
-from cuelab.engines.source import find_model
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.setup import Setup
+from cuelab.core.user_code import with_absolute_path
+from cuelab.engines.load import EngineSettings, Model
+from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.seen import without_seen
+from cuelab.evaluation.show import without_weights
+from cuelab.evaluation.tasks import TaskArgument, load_task
+from cuelab.grading.judged import JudgeGrader
 from cuelab.io.files import PathLike
 from cuelab.runs.files import replace_file, writing
 from cuelab.tasks import Task
-from cuelab.training.curriculum import Prompts, split
-from cuelab.training.recipe import make_recipe
+from cuelab.text.thinking import opened_by
+from cuelab.training.curriculum import ConditionMix, split
+from cuelab.training.recipe import Preset, Recipe, TrainOptions, make_recipe
 from cuelab.training.reward import SETTINGS
 
 _REWARD_FILE = '''"""The task's reward: `reward` for TRL, and `compute_score` for verl."""
@@ -35,37 +40,39 @@ _AS_IT_IS = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 
 @dataclass(frozen=True)
 class Export(Result):
+    """`train` and `test` are numbers of rows."""
+
     trainer: str
-    train: int  # rows
+    train: int
     test: int
     folder: str
 
 
 def _rows(
-    prompts: Prompts, problems: Sequence[Problem], task: str, trainer: str
+    experiment: Experiment, mix: ConditionMix, problems: Sequence[Problem], trainer: str
 ) -> list[dict[str, Any]]:
-    tokenizer, rows = prompts.primed.tokenizer, []
+    tokenizer = experiment.engine.tokenizer
     start = tokenizer.decode(tokenizer.encode_prompt(""))
+    rows = []
     for slot, problem in enumerate(problems):
-        condition = prompts.choose(slot)
-        text = (condition.template.render(problem, tokenizer) + condition.cue.text).removeprefix(
-            start
-        )
-        about = {
+        condition = mix.choose(slot)
+        text = experiment.prompter.text(problem, condition) + (condition.cue or "")
+        text = text.removeprefix(start)
+        extra_info = {
             "problem": problem.text,
             "answer": problem.answer,
             "data": json.dumps(dict(problem.data)),
+            "history": json.dumps([[turn.role, turn.content] for turn in problem.history]),
+            "row": json.dumps(dict(problem.row), default=str),
+            "condition": condition.id,
+            "cue": condition.cue,
+            "index": slot,
         }
-        row: dict[str, Any] = {
-            "prompt": text,
-            "extra_info": about | {"cue": condition.cue.text, "index": slot},
-        }
+        row: dict[str, Any] = {"prompt": text, "extra_info": extra_info}
         if trainer == "verl":  # which, unlike TRL, adds no start token
             row["prompt"] = [{"role": "user", "content": start + text}]
-            row |= {
-                "data_source": task,
-                "reward_model": {"style": "rule", "ground_truth": problem.answer},
-            }
+            row["data_source"] = experiment.task.name
+            row["reward_model"] = {"style": "rule", "ground_truth": problem.answer}
         rows.append(row)
     return rows
 
@@ -73,54 +80,92 @@ def _rows(
 def _parquet(rows: list[dict[str, Any]]) -> bytes:
     from pyarrow import Table, parquet
 
-    parquet.write_table(Table.from_pylist(rows), data := io.BytesIO())
+    data = io.BytesIO()
+    parquet.write_table(Table.from_pylist(rows), data)
     return data.getvalue()
 
 
-def export(
-    model: PathLike | Engine,
-    task: Task,
-    out: PathLike,
-    *,
-    trainer: str = "trl",
-    preset: str | None = None,
-    **settings: Any,
-) -> Export:
-    """Write train.parquet, test.parquet and reward.py. Only the model's tokenizer is used.
-
-    `settings` are the fields of `Recipe` that shape prompts and rewards.
-    """
-    require_choice("--trainer", trainer, ("trl", "verl"))
-    recipe, folder = make_recipe(preset, settings), Path(out).expanduser()
+def _check_reward(task: Task, recipe: Recipe) -> None:
+    """Another process must be able to make the same reward from the folder."""
+    if recipe.reward == "random" or callable(recipe.reward):
+        raise CuelabError("An exported --reward is task or file.py:function.")
+    if recipe.reward_function():
+        return
+    task.require_labels("The task's reward")
+    if isinstance(task.grader, JudgeGrader):
+        raise CuelabError("A judge cannot be exported. Give --reward file.py:function.")
     if task.grader.identity is None and not task.source:
         raise CuelabError("The reward must be able to import your task. Give it as module:Class.")
-    if folder.is_file() or (any(folder.glob("*")) and not (folder / SETTINGS).exists()):
-        raise CuelabError(f"{folder} is in use for something else. Choose a new --out.")
-    engine: Any = find_model(os.fspath(model)) if isinstance(model, str | os.PathLike) else model
-    setup = Setup(engine, [task], Options(**recipe.prompt_options()), 1)
-    prompts, (train, test) = (
-        Prompts(setup.prompter, recipe),
-        split(setup, task, recipe.test_problems),
-    )
-    location, _, name = (task.source or "").rpartition(":")
-    stored = {
-        "source": f"{Path(location).resolve()}:{name}" if location.endswith(".py") else task.source,
-        "kind": task.kind,
-        "reading": asdict(setup.template.reading),
-        "opening": "<think>" * setup.prompter.opens_thinking(train[0]),
-        "stop": setup.template.stop,
-        "end_ids": setup.info.end_ids,
+
+
+def _reward_settings(experiment: Experiment, mix: ConditionMix, recipe: Recipe) -> dict[str, Any]:
+    task, conditions = experiment.task, mix.all()
+    readings = {}
+    for condition in conditions:
+        readings[condition.id] = {
+            "reading": asdict(condition.loaded_template.reading),
+            "stop": condition.loaded_template.stop,
+            "opening": opened_by(experiment.prompter.text(task.problems[0], condition)),
+        }
+    cues = [*(condition.cue for condition in conditions), *recipe.watch]
+    has_function = recipe.reward != "task"
+    return {
+        "source": task.source and with_absolute_path(task.source),
+        "kind": "text" if has_function else task.kind,
+        "labels": list(getattr(task.grader, "labels", ())),
+        "reward": with_absolute_path(str(recipe.reward)) if has_function else None,
+        **readings[conditions[0].id],
+        "conditions": readings,
+        "end_ids": experiment.info.end_ids,
         "cut_off": recipe.cut_off,
         "wrong_reward": recipe.wrong_reward,
-        "solutions": [example.solution for example in setup.template.examples],
-        "cues": [cue for cue in (*recipe.cue, *recipe.watch) if cue],
+        "solutions": [example.solution for example in conditions[0].loaded_examples],
+        "cues": list(filter(None, dict.fromkeys(cues))),
     }
-    files = {SETTINGS: json.dumps(stored, indent=2).encode(), "reward.py": _REWARD_FILE.encode()}
-    for part, problems in (("train", train), ("test", test)):
-        files[f"{part}.parquet"] = _parquet(_rows(prompts, problems, task.name, trainer))
-    files |= {"chat_template.jinja": _AS_IT_IS.encode()} if trainer == "verl" else {}
+
+
+@public(Recipe, EngineSettings)
+def export(  # type: ignore[misc]  # its own `out` stands in for the settings'
+    model: Model,
+    task: TaskArgument,
+    out: Annotated[PathLike, Option("--out")],
+    *,
+    trainer: Literal["trl", "verl"] = "trl",
+    preset: Preset | None = None,
+    **options: Unpack[TrainOptions],
+) -> Export:
+    """Write primed or cued prompts and their reward function, for your own trainer.
+
+    It takes the options of `train`, of which those that shape prompts and rewards apply.
+
+    Args:
+        model: The model whose tokenizer and chat template the prompts are for.
+        task: A benchmark, word-problems, countdown, gym:NAME, a file, or module:Class.
+        out: The folder for train.parquet, test.parquet and reward.py.
+        trainer: Whose layout to write.
+        preset: A published recipe. Options that you give override it.
+    """
+    require_choice("--trainer", trainer, ("trl", "verl"))
+    recipe, loaded, folder = make_recipe(preset, options), load_task(task), Path(out).expanduser()
+    _check_reward(loaded, recipe)
+    if folder.is_file() or (any(folder.glob("*")) and not (folder / SETTINGS).exists()):
+        raise CuelabError(f"{folder} is in use for something else. Choose a new --out.")
+    engine = without_weights(model, EngineSettings.take(options))
+    experiment = Experiment("export", engine, [loaded], replace(recipe, out=folder), gpu_limit=1)
+    mix = ConditionMix(experiment, recipe)
+    train, test = split(experiment, loaded, mix.given, recipe.test_problems)
+    test = without_seen(test, experiment.history.problems)
+
+    files = {
+        SETTINGS: json.dumps(_reward_settings(experiment, mix, recipe), indent=2).encode(),
+        "reward.py": _REWARD_FILE.encode(),
+        "train.parquet": _parquet(_rows(experiment, mix, train, trainer)),
+        "test.parquet": _parquet(_rows(experiment, mix, test, trainer)),
+    }
+    if trainer == "verl":
+        files["chat_template.jinja"] = _AS_IT_IS.encode()
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for file, data in files.items():
-        replace_file(folder / file, [data])
-    return Export(trainer, len(train), len(test), os.fspath(folder))
+    for name, data in files.items():
+        replace_file(folder / name, [data])
+    return Export(trainer=trainer, train=len(train), test=len(test), folder=os.fspath(folder))

@@ -1,162 +1,200 @@
-"""A GRPO step: sample, score, update."""
+"""A GRPO step: sample a group of rollouts for each problem, reward them, and update the policy."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cuelab.core.conditions import Condition
 from cuelab.core.hashing import seed_of
-from cuelab.core.types import Completion, Grade, Problem, Request, Rollout
-from cuelab.engines.stops import Stops
-from cuelab.evaluation.conditions import Condition
-from cuelab.evaluation.recorder import Examiner
-from cuelab.evaluation.setup import Setup
-from cuelab.grading.grader import THREADS
+from cuelab.core.stats import Array
+from cuelab.core.types import Completion, Grade, Problem, Rollout
+from cuelab.evaluation.cells import Cell
+from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.recorder import RolloutGrader, with_grade
+from cuelab.evaluation.seen import TrainingHistory, fingerprints
 from cuelab.training import update
 from cuelab.training.actor import Actor
-from cuelab.training.curriculum import Order, Prompts
+from cuelab.training.curriculum import ConditionMix, Order
 from cuelab.training.distributed import Distributed
 from cuelab.training.measures import text_measures
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import Recipe
-from cuelab.training.reward import reward_for
+from cuelab.training.reward import own_reward, task_reward
 
-Slot = tuple[int, Problem, Condition]  # numbered through the whole run
+_FOLLOWED = -1  # the sample index of the held-out problem's answer
 
 
-@dataclass
+class Slot(NamedTuple):
+    """One group of rollouts. Slots are numbered through the whole run."""
+
+    number: int
+    problem: Problem
+    condition: Condition
+
+
+class Sampled(NamedTuple):
+    """A rollout, with what the update needs of its sampling."""
+
+    rollout: Rollout
+    prompt: tuple[int, ...]
+    logprobs: tuple[float, ...]
+
+
+def _with_missing_at_the_mean(rewards: Array) -> Array:  # [P, G]
+    """A rollout whose verdict could not be read then has no advantage."""
+    known = ~np.isnan(rewards)
+    means = np.where(known, rewards, 0).sum(1) / known.sum(1).clip(1)
+    return np.where(known, rewards, means[:, None])
+
+
+@dataclass(kw_only=True)
 class Grpo:
-    setup: Setup
+    """`followed` is a held-out problem that is answered once at every step, for the report."""
+
+    experiment: Experiment
     recipe: Recipe
-    prompts: Prompts
+    mix: ConditionMix
     policy: Policy
     actor: Actor
     distributed: Distributed
-    run: Path
-    followed: Problem | None  # held out, and answered once at every step
+    folder: Path
+    followed: Problem | None
 
     def __post_init__(self) -> None:
-        self._problems = self.setup.tasks[0].problems
-        self._order = Order(len(self._problems), self.recipe.seed)
-        self._sampling = self.recipe.sampling(self.setup.template.stop)
-        stops = Stops(self.setup.engine.tokenizer, self.setup.info.end_ids, self._sampling)
-        task = self.setup.tasks[0]
-        known = (*task.problems, *filter(None, [self.followed]))
-        self._examiner = Examiner(self.setup.prompter, stops, [replace(task, problems=known)])
+        task = self.experiment.task
+        self._problems = task.problems
+        self._order = Order(len(task.problems), self.recipe.seed)
+        self._reward_function = self.recipe.reward_function()
+        if self.followed:
+            task = replace(task, problems=(*task.problems, self.followed))
+        conditions = {condition.id: condition for condition in self.mix.all()}
+        self._grader = RolloutGrader(self.experiment.prompter, [task], conditions)
+
+    def history(self, steps: int) -> TrainingHistory:
+        used = self._order.batch(0, min(steps * self.recipe.problems, len(self._problems)))
+        seen = [name for index in used for name in fingerprints(self._problems[index])]
+        return self.experiment.history.then(seen, self.mix.all()[0])
+
+    def _slots(self, step: int) -> list[Slot]:
+        first = step * self.recipe.problems
+        indices = self._order.batch(step, self.recipe.problems)
+        return [
+            Slot(number, self._problems[index], self.mix.choose(number))
+            for number, index in enumerate(indices, first)
+        ]
 
     def _sample(self, slots: list[Slot]) -> list[Completion]:
-        size, requests = self.recipe.rollouts, []
-        for number, problem, condition in slots:
-            prompt = self.prompts.ids(problem, condition)
-            most = min(self.setup.limit, self.setup.info.context - len(prompt))
-            for sample in range(number * size, (number + 1) * size):
-                seed = seed_of(self.recipe.seed, problem.id, condition.id, sample)
-                requests.append(Request(prompt, seed, most, (), (problem, condition, sample), True))
+        """In order of their sample index, which counts through the whole run."""
+        size, maker = self.recipe.rollouts, self.experiment.maker
+        cells = [
+            Cell(slot.problem, slot.condition, sample)
+            for slot in slots
+            for sample in range(slot.number * size, (slot.number + 1) * size)
+        ]
         if self.followed and self.distributed.is_main_process:
-            condition = self.prompts.conditions()[0]
-            prompt = self.prompts.ids(self.followed, condition)
-            most, cell = (
-                min(self.setup.limit, self.setup.info.context - len(prompt)),
-                (self.followed, condition, -1),
-            )
-            requests.append(Request(prompt, seed_of(self.recipe.seed, "followed"), most, tag=cell))
-        done = self.actor.engine.sample(requests, self._sampling)
-        return sorted(done, key=lambda completion: completion.request.tag[2])
+            cells.append(Cell(self.followed, self.mix.all()[0], _FOLLOWED))
+        requests = defaultdict(list)
+        for cell in cells:
+            requests[maker.sampling(cell.condition)].append(maker.request(cell, logprobs=True))
+        done: list[Completion] = []
+        for sampling, group in requests.items():
+            done += self.actor.engine.sample(group, sampling)
+        return sorted(done, key=lambda completion: completion.request.tag.sample)
 
-    def _score(self, completions: list[Completion], step: int) -> list[Rollout]:
-        recipe, examiner = self.recipe, self._examiner
+    def _reward(self, completion: Completion, rollout: Rollout, grade: Grade) -> float | None:
+        if self.recipe.reward == "random":
+            return float(random.Random(seed_of(completion.request.seed, "reward")).random() < 0.5)
+        if rollout.finish == "length" and self.recipe.cut_off != "grade":
+            return 0.0
+        if self._reward_function:
+            problem = completion.request.tag.problem
+            return own_reward(self._reward_function, problem, rollout.cue + rollout.text)
+        if rollout.finish == "length":
+            [grade] = self._grader.grades([replace(rollout, finish="stop")])
+        return task_reward(grade, self.recipe.wrong_reward)
 
-        def score(completion: Completion) -> Rollout:
-            rollout = examiner.rollout(
-                completion.request.tag, completion.token_ids, completion.finish
-            )
-            grade = counted = examiner.grade(rollout)
-            if rollout.finish == "length":
-                ended = recipe.cut_off == "grade"
-                counted = (
-                    examiner.grade(replace(rollout, finish="stop"))
-                    if ended
-                    else Grade(answer=None, score=0.0)
-                )
-            reward = reward_for(counted, recipe.wrong_reward)
-            if recipe.reward == "random":
-                reward = float(
-                    random.Random(seed_of(completion.request.seed, "reward")).random() < 0.5
-                )
-            return replace(examiner.graded(rollout, grade), checkpoint=step, reward=reward)
-
-        if not self.setup.tasks[0].grader.waits:
-            return list(map(score, completions))
-        with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(score, completions))
-
-    def _watch(self, slots: list[Slot]) -> dict[str, float]:
-        prompts = [self.prompts.prompter(condition).ids(problem) for _, problem, condition in slots]
-        if not (
-            cues := [cue for cue in dict.fromkeys([*self.recipe.cue, *self.recipe.watch]) if cue]
+    def _score(self, completions: list[Completion], step: int) -> list[Sampled]:
+        maker = self.experiment.maker
+        rollouts = [maker.rollout(c.request.tag, c.token_ids, c.finish) for c in completions]
+        scored = []
+        for completion, rollout, grade in zip(
+            completions, rollouts, self._grader.grades(rollouts), strict=True
         ):
+            reward = self._reward(completion, rollout, grade)
+            rollout = replace(with_grade(rollout, grade), checkpoint=step, reward=reward)
+            scored.append(Sampled(rollout, completion.request.prompt, completion.logprobs))
+        return scored
+
+    def _cue_probabilities(self, slots: list[Slot]) -> dict[str, float]:
+        """The chance that the policy opens with each forced or watched cue, on these prompts."""
+        watched = [*self.mix.all(), *(self.experiment.condition(cue=c) for c in self.recipe.watch)]
+        cues = {condition.cue: condition.cue_ids for condition in watched if condition.cue}
+        if not cues:
             return {}
-        ids = [self.prompts.primed.condition(cue).cue.token_ids for cue in cues]
-        logprobs = self.policy.logprobs([Item(prompt, cue) for prompt in prompts for cue in ids])
-        parts = logprobs.split([len(cue) for cue in ids] * len(prompts)) if prompts else ()
-        own = np.exp([float(part.sum()) for part in parts]).reshape(len(prompts), len(ids))
-        return dict(
-            zip(cues, np.concatenate(self.distributed.gather([own])).mean(0).tolist(), strict=True)
-        )
+        prompter = self.experiment.prompter
+        prompts = [prompter.uncued_ids(slot.problem, slot.condition) for slot in slots]
+        items = [Item(prompt, ids or ()) for prompt in prompts for ids in cues.values()]
+        parts = self.policy.logprobs(items).split([len(item.completion) for item in items] or [0])
+        chances = np.exp([float(part.sum()) for part in parts[: len(items)]])
+        every = np.concatenate(self.distributed.gather([chances.reshape(-1, len(cues))]))
+        return dict(zip(cues, every.mean(0).tolist(), strict=True))
+
+    def _measures(self, slots: list[Slot], rollouts: list[Rollout]) -> dict[str, Any]:
+        examples = (e for condition in self.mix.all() for e in condition.loaded_examples)
+        scores = [rollout.score for rollout in rollouts if rollout.score is not None]
+        return {
+            "accuracy": float(np.mean(scores)) if scores else None,
+            "capped": float(np.mean([rollout.finish == "length" for rollout in rollouts])),
+            **text_measures(
+                cues=[rollout.cue for rollout in rollouts],
+                texts=[rollout.text for rollout in rollouts],
+                problems=[slot.problem.text for slot in slots for _ in range(self.recipe.rollouts)],
+                tokens=[len(rollout.token_ids) for rollout in rollouts],
+                solutions=dict.fromkeys(example.solution for example in examples),
+            ),
+        }
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
         recipe, distributed = self.recipe, self.distributed
-        first, chosen = step * recipe.problems, self._order.batch(step, recipe.problems)
-        slots = [
-            (first + n, self._problems[i], self.prompts.choose(first + n))
-            for n, i in enumerate(chosen)
-        ]
+        slots = self._slots(step)
+        own_slots = list(distributed.share(slots))
 
-        self.actor.follow(self.policy, self.run)
-        watched = self._watch(list(distributed.share(slots)))
-        done = self._sample(list(distributed.share(slots)))
-        scored, followed = self._score(done, step), {}
-        if self.followed and distributed.is_main_process:
-            shown, done = scored.pop(0), done[1:]
+        self.actor.follow(self.policy, self.folder)
+        cue_probability = self._cue_probabilities(own_slots)
+        scored = self._score(self._sample(own_slots), step)
+        followed = None
+        if scored and scored[0].rollout.sample == _FOLLOWED:
+            shown = scored.pop(0).rollout
             followed = {
-                name: getattr(shown, name)
-                for name in ("cue", "text", "finish", "answer", "correct")
+                n: getattr(shown, n) for n in ("cue", "text", "finish", "answer", "correct")
             }
-        own = zip(scored, done, strict=True)
-        every = distributed.gather([(rollout, c.request.prompt, c.logprobs) for rollout, c in own])
-        every.sort(key=lambda row: row[0].sample)
-        rollouts, shape = [row[0] for row in every], (recipe.problems, recipe.rollouts)
+        sampled = sorted(distributed.gather(scored), key=lambda entry: entry.rollout.sample)
+        rollouts = [entry.rollout for entry in sampled]
 
+        shape = (recipe.problems, recipe.rollouts)
+        rewards = np.array([rollout.reward for rollout in rollouts], float).reshape(shape)
         capped = np.array([rollout.finish == "length" for rollout in rollouts]).reshape(shape)
         batch = update.Batch(
-            items=[Item(prompt, rollout.token_ids) for rollout, prompt, _ in every],
-            rewards=np.array([rollout.reward for rollout in rollouts]).reshape(shape),
+            items=[Item(entry.prompt, entry.rollout.token_ids) for entry in sampled],
+            rewards=_with_missing_at_the_mean(rewards),
             masked=capped & (recipe.cut_off == "mask"),
-            sampled=[logprobs for _, _, logprobs in every],
+            sampled=[entry.logprobs for entry in sampled],
         )
-        parts = update.prepare(
-            self.policy, distributed, recipe, batch, self.setup.limit, self.actor.corrected
-        )
+        limit, corrected = self.experiment.limit, self.actor.corrected
+        parts = update.prepare(self.policy, distributed, recipe, batch, limit, corrected)
         learned = update.update(self.policy, distributed, recipe, parts, step)
 
-        measures = text_measures(
-            [rollout.cue for rollout in rollouts],
-            [rollout.text for rollout in rollouts],
-            [self._problems[index].text for index in chosen for _ in range(recipe.rollouts)],
-            [len(rollout.token_ids) for rollout in rollouts],
-            [example.solution for example in self.setup.template.examples],
-        )
-        return {
+        row = {
             "reward": float(batch.rewards.mean()),
-            "accuracy": float(np.mean([rollout.correct for rollout in rollouts])),
             "no_signal": float((np.ptp(batch.rewards, axis=1) == 0).mean()),
-            "capped": float(capped.mean()),
-            **measures,
-            "cue_probability": watched,
+            **self._measures(slots, rollouts),
+            "cue_probability": cue_probability,
             **learned,
-            "followed": followed or None,
-        }, rollouts
+            "followed": followed,
+        }
+        return row, rollouts

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Rollout
+from cuelab.evaluation.seen import TrainingHistory
 from cuelab.runs import Run
 from cuelab.training.checkpoints import Checkpoints, latest
 from cuelab.training.distributed import Distributed
@@ -19,8 +20,13 @@ log = logging.getLogger(__name__)
 
 
 class Method(Protocol):
+    """GRPO, or supervised training."""
+
     @property
     def policy(self) -> Policy: ...
+
+    def history(self, steps: int) -> TrainingHistory:
+        """What the model has been trained on after so many steps."""
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]: ...
 
@@ -36,6 +42,7 @@ def steps_done(folder: Path, total: int) -> int:
 
 def run_steps(
     method: Method,
+    *,
     distributed: Distributed,
     recipe: Recipe,
     folder: Path,
@@ -43,17 +50,24 @@ def run_steps(
     total: int,
     tokenizer: Any,
 ) -> None:
-    """Only the leader has the `run`."""
+    """Only the main process has the `run`."""
     done, checkpoint = latest(folder)
     if checkpoint:
         log.info("Going on after step %d.", done)
         method.policy.restore(checkpoint)
-    checkpoints = Checkpoints(folder, method.policy, tokenizer, distributed, recipe.save_every)
-    rows, monitor = [], None
+    checkpoints = Checkpoints(
+        run=folder,
+        policy=method.policy,
+        history=method.history,
+        tokenizer=tokenizer,
+        distributed=distributed,
+        every=recipe.save_every,
+    )
+    monitor = None
     if run:
         run.roll_back(done)
-        rows, monitor = run.table("steps")[:done], Monitor(distributed, folder, total, run.settings)
-        run.write_table("steps", rows)
+        run.write_table("steps", run.stored_rows("steps")[:done])
+        monitor = Monitor(distributed, folder, total, run.settings)
     try:
         for step in range(done, total):
             began = time.perf_counter()

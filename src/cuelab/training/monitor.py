@@ -16,6 +16,8 @@ _PAUSE = 1.0  # seconds of training, at least, between rows
 
 
 class Monitor:
+    """Shows a row of the table now and then, and logs every row to the trackers."""
+
     def __init__(
         self, distributed: Distributed, run: Path, total: int, settings: dict[str, Any]
     ) -> None:
@@ -37,11 +39,11 @@ class Monitor:
         }
         if not self._shown and "depth" in row:
             log.info("%s", LEGEND)
-        for line in [cells] * (self._shown % _HEADER_EVERY == 0) + [cells.values()]:
-            log.info(
-                "%s", " ".join(f"{t:>{max(len(n), 6)}}" for n, t in zip(cells, line, strict=True))
-            )
-        self._shown, self._unshown = self._shown + 1, 0.0
+        if self._shown % _HEADER_EVERY == 0:
+            log.info("%s", " ".join(f"{title:>6}" for title in cells))
+        log.info("%s", " ".join(f"{text:>{max(len(title), 6)}}" for title, text in cells.items()))
+        self._shown += 1
+        self._unshown = 0.0
 
     def close(self) -> None:
         for tracker in self._accelerator.trackers:

@@ -1,105 +1,141 @@
 """Everything that shapes a training run, and the published recipes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args, get_type_hints
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 from cuelab.core.arguments import listed
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
-from cuelab.evaluation.options import Options
+from cuelab.core.identity import Identity, identity_of
+from cuelab.core.settings import Option, option_name, setting
+from cuelab.core.types import Problem
+from cuelab.core.user_code import code_digest, import_named, names_code
+from cuelab.evaluation.condition_files import Conditions
+from cuelab.evaluation.settings import RunOptions, RunSettings
 
 STEPWISE = "Think the problem through step by step, and end with your final answer stated clearly."
 
+RewardFunction = Callable[[Problem, str], float]
+
+_CHOICES = {
+    "cut_off": ("zero", "grade", "mask"),
+    "scale": ("none", "group", "batch"),
+    "normalise": ("tokens", "sequences", "constant", "none"),
+}
+_COUNTS = ("steps", "problems", "rollouts", "updates", "passes", "save_every", "batch_tokens")
+_CUES = Option(cue=True)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Options):
-    temperature: float = 1.0
-    """Of sampling, and of the probabilities that are trained."""
-    top_p: float = 1.0
-    """Training needs 1."""
-    max_tokens: int | None = None
-    """Most tokens in a rollout (256 on a CPU, else 1,024)."""
-    cue: Sequence[str] = ()
-    """An opening to force, which gets no loss. With several, each problem gets one at random."""
-    cued_share: float = 1.0
-    """The share of problems that get a cue."""
-    primed_share: float = 1.0
-    """The share of problems whose prompt has the examples."""
-    steps: int | None = None
-    """Batches to train on (50; with --sft or --corpus, one pass)."""
-    problems: int = 8
-    """Problems in a step, or else traces or documents."""
-    rollouts: int = 8
-    """Rollouts of each problem: the size of a group."""
-    lora_rank: int = 32
-    """0 trains all the weights."""
-    lora_alpha: float | None = None
-    """The update is scaled by this over the rank. The default is the rank."""
-    lr: float = 1e-5
-    """AdamW's learning rate."""
-    warmup: int = 0
-    """Steps over which the learning rate rises."""
-    decay: bool = False
-    """Let the learning rate fall in a straight line to 0. The run then cannot be lengthened."""
-    max_grad_norm: float = 1.0
-    """Gradients are clipped to this norm; 0 leaves them."""
-    reward: Literal["task", "random"] = "task"
-    """1 for a right answer, or a coin toss as a control."""
-    wrong_reward: float = 0.0
-    """For an answer that is well formed but wrong."""
-    cut_off: Literal["zero", "grade", "mask"] = "zero"
-    """A rollout at the cap scores 0, is graded as if it had ended, or scores 0 and gets no loss."""
-    scale: Literal["none", "group", "batch"] = "none"
-    """Divide advantages by nothing, or by the spread of the group's or the batch's rewards."""
-    normalise: Literal["tokens", "sequences", "constant", "none"] = "tokens"
-    """Divide the loss by all the tokens (DAPO), each rollout's (GRPO), or the cap (Dr. GRPO)."""
-    kl: float = 0.0
-    """The weight of a KL penalty towards the weights at the start."""
-    updates: int = 1
-    """Split each batch into this many updates."""
-    passes: int = 1
-    """Go over each batch this many times."""
-    clip: float = 0.2
-    """How far below 1 a token's probability ratio may go, over a batch's updates."""
-    clip_high: float | None = None
-    """How far above 1. The default is --clip."""
-    test_problems: int | None = None
-    """Problems held out, and scored before and after (a tenth of the task, at most 100)."""
-    watch: Sequence[str] = ()
-    """A cue whose probability to log, beside those that are forced. Repeatable."""
-    save_every: int | None = None
-    """Keep a checkpoint every so many steps. One to resume from is always kept."""
-    batch_tokens: int | None = None
-    """Tokens in one forward pass (1,024 on a CPU, else 8,192). It does not change the update."""
-    gradient_checkpointing: bool = False
-    """Recompute activations in the backward pass, to save memory."""
-    log_with: Sequence[str] = ()
-    """tensorboard or wandb. Repeatable."""
+class Recipe(RunSettings):
+    """Prompt, sampling and training."""
+
+    temperature: float = setting(1.0, "Of sampling, and of the probabilities that are trained.")
+    top_p: float = setting(1.0, "Training needs 1.")
+    max_tokens: int | None = setting(
+        None, "The most tokens in a rollout (256 on a CPU, else 1,024)."
+    )
+    instruction: str | None = setting(None, "A line to add after the problem.")
+    conditions: Conditions = setting(
+        (),
+        "A file of conditions to train under, such as a search's. Each problem gets one at random.",
+        identity=False,
+    )
+    cue: str | Sequence[str] = setting(
+        (),
+        "An opening to force, which gets no loss. With several, each problem gets one at random.",
+        option=_CUES,
+    )
+    cued_share: float = setting(1.0, "The share of problems that get a cue.")
+    primed_share: float = setting(1.0, "The share of problems whose prompt has the examples.")
+    steps: int | None = setting(
+        None, "Batches to train on (50; with --sft or --corpus, one pass).", identity=False
+    )
+    problems: int = setting(8, "Problems in a step, or else traces or documents.")
+    rollouts: int = setting(8, "Rollouts of each problem: the size of a GRPO group.")
+    lora_rank: int = setting(32, "The rank of the LoRA adapter. 0 trains all the weights.")
+    lora_alpha: float | None = setting(
+        None, "The LoRA update is scaled by this over the rank. The default is the rank."
+    )
+    lr: float = setting(1e-5, "AdamW's learning rate.")
+    warmup: int = setting(0, "Steps over which the learning rate rises.")
+    decay: bool = setting(
+        False, "Let the learning rate fall linearly to 0. The run then cannot be lengthened."
+    )
+    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm. 0 leaves them.")
+    reward: str | RewardFunction = setting(
+        "task",
+        "task (the grader's score), random (a coin toss, as a control), or file.py:function for "
+        "your own function(problem, response).",
+        identity=False,
+    )
+    wrong_reward: float = setting(0.0, "The reward for an answer that is well formed but wrong.")
+    cut_off: Literal["zero", "grade", "mask"] | None = setting(
+        None,
+        "A rollout at the length limit gets reward 0, is scored as if it had ended, or gets 0 and "
+        "no loss. The default is zero, or grade with your own reward.",
+    )
+    scale: Literal["none", "group", "batch"] = setting(
+        "none", "Divide advantages by nothing, or by the group's or the batch's standard deviation."
+    )
+    normalise: Literal["tokens", "sequences", "constant", "none"] = setting(
+        "tokens",
+        "Divide the loss by the batch's tokens (DAPO), by each rollout's (GRPO), or by the length "
+        "limit (Dr. GRPO).",
+    )
+    kl: float = setting(0.0, "The weight of a KL penalty towards the weights at the start.")
+    updates: int = setting(1, "Split each batch into this many optimiser steps.")
+    passes: int = setting(1, "Go over each batch this many times.")
+    clip: float = setting(0.2, "The lower PPO clip range.")
+    clip_high: float | None = setting(
+        None, "The upper PPO clip range (DAPO's clip-higher). The default is --clip."
+    )
+    test_problems: int | None = setting(
+        None, "Problems held out, and scored before and after (a tenth of the task, at most 100)."
+    )
+    watch: str | Sequence[str] = setting(
+        (),
+        "A cue whose probability to log, beside those that are forced. Repeatable.",
+        identity=False,
+        option=_CUES,
+    )
+    save_every: int | None = setting(
+        None,
+        "Keep a checkpoint every so many steps. One to resume from is always kept.",
+        identity=False,
+    )
+    batch_tokens: int | None = setting(
+        None,
+        "Tokens in one forward pass (1,024 on a CPU, else 8,192). It does not change the update.",
+        identity=False,
+    )
+    gradient_checkpointing: bool = setting(
+        False, "Recompute activations in the backward pass, to save memory.", identity=False
+    )
+    log_with: str | Sequence[str] = setting((), "tensorboard or wandb. Repeatable.", identity=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("cue", "watch", "log_with", "example"):
-            value = getattr(self, name)
-            object.__setattr__(self, name, tuple(listed(value)))
-        hints = get_type_hints(Recipe)
-        for name in ("reward", "cut_off", "scale", "normalise"):
-            require_choice(_option(name), getattr(self, name), get_args(hints[name]))
-        for name in (
-            "steps",
-            "problems",
-            "rollouts",
-            "updates",
-            "passes",
-            "save_every",
-            "batch_tokens",
-        ):
-            require_count(_option(name), getattr(self, name))
+        for name in ("cue", "watch", "log_with"):
+            object.__setattr__(self, name, tuple(listed(getattr(self, name))))
+        if isinstance(self.reward, str) and not names_code(self.reward):
+            require_choice("--reward", self.reward, ("task", "random", "file.py:function"))
+        if self.cut_off is None:
+            is_built_in = self.reward in ("task", "random")
+            object.__setattr__(self, "cut_off", "zero" if is_built_in else "grade")
+
+        for name, choices in _CHOICES.items():
+            require_choice(option_name(name), getattr(self, name), choices)
+        for name in _COUNTS:
+            require_count(option_name(name), getattr(self, name))
         for name in ("lora_rank", "warmup", "test_problems"):
-            require_count(_option(name), getattr(self, name), 0, 10**5)
+            require_count(option_name(name), getattr(self, name), 0, 10**5)
         for name in ("cued_share", "primed_share", "lr", "wrong_reward", "clip"):
-            require_between(_option(name), getattr(self, name), 0, 1)
+            require_between(option_name(name), getattr(self, name), 0, 1)
         for name in ("lora_alpha", "max_grad_norm", "kl", "clip_high"):
-            require_between(_option(name), getattr(self, name) or 0, 0, 10**4)
+            require_between(option_name(name), getattr(self, name) or 0, 0, 10**4)
         for tracker in self.log_with:
             require_choice("--log-with", tracker, ("tensorboard", "wandb"))
         if self.top_p != 1 or not self.temperature:
@@ -110,38 +146,121 @@ class Recipe(Options):
         if self.updates > self.problems:
             raise CuelabError("--updates cannot exceed --problems: a group is never split.")
 
-    def prompt_options(self, **changes: Any) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Options)} | changes
+    @property
+    def prompt(self) -> Condition:
+        return replace(super().prompt, instruction=self.instruction)
 
-    def identity(self) -> dict[str, Any]:
-        """What must stay the same, beside the prompt, for a run to go on."""
-        free = {*self.prompt_options(), "steps", "save_every", "batch_tokens", "watch", "log_with"}
-        return {k: v for k, v in vars(self).items() if k not in {*free, "gradient_checkpointing"}}
+    @property
+    def run_settings(self) -> RunSettings:
+        """For sampling a trained model as training did."""
+        return RunSettings.take(vars(self))
+
+    def reward_function(self) -> RewardFunction | None:
+        """The user's own, if there is one."""
+        if self.reward in ("task", "random"):
+            return None
+        function = self.reward
+        if isinstance(function, str):
+            function = import_named(function, "the reward")
+        try:
+            inspect.signature(function).bind(None, None)
+        except TypeError as error:
+            raise CuelabError(
+                "A reward is a function of two arguments: the cuelab.Problem, and the response's "
+                "text. It returns a number."
+            ) from error
+        return function
+
+    def training_identity(self) -> Identity:
+        """What must stay the same for a run to go on, beside its model, task and prompt."""
+        function = self.reward_function()
+        reward = f"function {code_digest(function)}" if function else self.reward
+        shared = [entry.name for entry in fields(RunSettings)]
+        return identity_of(self, without=[*shared, "instruction"], reward=reward)
 
 
-def _option(name: str) -> str:
-    return "--" + name.replace("_", "-")
+class TrainOptions(RunOptions, total=False):
+    """The fields of `Recipe` and `EngineSettings`, as keyword arguments."""
+
+    instruction: str | None
+    conditions: Conditions
+    cue: str | Sequence[str]
+    cued_share: float
+    primed_share: float
+    steps: int | None
+    problems: int
+    rollouts: int
+    lora_rank: int
+    lora_alpha: float | None
+    lr: float
+    warmup: int
+    decay: bool
+    max_grad_norm: float
+    reward: str | RewardFunction
+    wrong_reward: float
+    cut_off: Literal["zero", "grade", "mask"] | None
+    scale: Literal["none", "group", "batch"]
+    normalise: Literal["tokens", "sequences", "constant", "none"]
+    kl: float
+    updates: int
+    passes: int
+    clip: float
+    clip_high: float | None
+    test_problems: int | None
+    watch: str | Sequence[str]
+    save_every: int | None
+    batch_tokens: int | None
+    gradient_checkpointing: bool
+    log_with: str | Sequence[str]
 
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "cues": {
-        **{"template": "rlzero", "join": "text", "max_tokens": 4096, "cut_off": "zero"},
-        **{"steps": 300, "problems": 32, "rollouts": 16, "clip_high": 0.28},
-        **{"lora_rank": 64, "lora_alpha": 128.0, "lr": 1e-5, "warmup": 5},
-    },
-    "priming": {
-        **{"template": "chat", "system": STEPWISE, "max_tokens": 1024, "cut_off": "grade"},
-        **{"steps": 256, "problems": 64, "rollouts": 8, "wrong_reward": 0.05},
-        **{"lora_rank": 32, "lr": 1e-5, "normalise": "none", "max_grad_norm": 0.0},
-    },
-    "random-rewards": {
-        **{"reward": "random", "max_tokens": 3072, "problems": 64, "rollouts": 16},
-        **{"updates": 8, "scale": "group", "clip": 0.2, "lora_rank": 0, "lr": 5e-7},
-    },
+Preset = Literal["cues", "priming", "random-rewards"]
+PRESETS: dict[str, TrainOptions] = {
+    "cues": TrainOptions(
+        template="rlzero",
+        join="text",
+        max_tokens=4096,
+        cut_off="zero",
+        steps=300,
+        problems=32,
+        rollouts=16,
+        clip_high=0.28,
+        lora_rank=64,
+        lora_alpha=128.0,
+        lr=1e-5,
+        warmup=5,
+    ),
+    "priming": TrainOptions(
+        template="chat",
+        system=STEPWISE,
+        max_tokens=1024,
+        cut_off="grade",
+        steps=256,
+        problems=64,
+        rollouts=8,
+        wrong_reward=0.05,
+        lora_rank=32,
+        lr=1e-5,
+        normalise="none",
+        max_grad_norm=0.0,
+    ),
+    "random-rewards": TrainOptions(
+        reward="random",
+        max_tokens=3072,
+        problems=64,
+        rollouts=16,
+        updates=8,
+        scale="group",
+        clip=0.2,
+        lora_rank=0,
+        lr=5e-7,
+    ),
 }
 
 
-def make_recipe(preset: str | None, settings: dict[str, Any]) -> Recipe:
-    if preset:
-        require_choice("--preset", preset, PRESETS)
-    return Recipe(**(PRESETS[preset] if preset else {}) | settings)
+def make_recipe(preset: str | None, options: Mapping[str, Any]) -> Recipe:
+    """The options override the preset's."""
+    if preset is None:
+        return Recipe.take(options)
+    require_choice("--preset", preset, PRESETS)
+    return Recipe.take({**PRESETS[preset], **options})

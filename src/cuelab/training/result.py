@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 from cuelab.evaluation.scores import Score
 
@@ -27,24 +28,39 @@ _COLUMNS = {
 def step_cells(row: dict[str, Any]) -> dict[str, str]:
     """A step's main figures, by short heading."""
     cells = {"step": str(row["step"])}
-    cells |= {
-        title: f"{row[n]:{form}}" for n, (title, form) in _COLUMNS.items() if row.get(n) is not None
-    }
+    for name, (title, form) in _COLUMNS.items():
+        if row.get(name) is not None:
+            cells[title] = f"{row[name]:{form}}"
     if row["reward"] is None:
-        return cells | {"loss": f"{row['loss']:.3f}"}
+        cells["loss"] = f"{row['loss']:.3f}"
+        return cells
     cells["wait"] = f"{row['markers']['wait']:.2f}"
-    watched = list(row["cue_probability"].values())
-    return cells | ({"P(cue)": f"{watched[0]:.3f}"} if watched else {})
+    if watched := list(row["cue_probability"].values()):
+        cells["P(cue)"] = f"{watched[0]:.3f}"
+    return cells
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeldOutReward:
+    """The mean of the user's own reward on held-out problems, and its paired change."""
+
+    before: float
+    after: float
+    change: float
+    interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
 class Training(Result):
+    """A run's steps, its last checkpoint, and its held-out scores."""
+
     model: str
     task: str
     steps: list[dict[str, Any]]
     adapter: str  # the last checkpoint, which is a whole model if all the weights were trained
     before: Score | None  # on held-out problems, under the prompt that was trained
     after: Score | None
+    held_out_reward: HeldOutReward | None = None
     memory: float  # the estimate, in GB for each process
     notes: list[str]
     run: str

@@ -1,46 +1,78 @@
-"""A task's reward, for cuelab's trainer and, through an exported folder, for TRL's and verl's."""
+"""Rewards, for cuelab's trainer and, through an exported folder, for TRL's and verl's."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cuelab.core.conditions import Reading
 from cuelab.core.errors import CuelabError
-from cuelab.core.types import Grade, Problem
+from cuelab.core.types import Grade, Message, Problem
+from cuelab.core.user_code import import_named
 from cuelab.evaluation.tasks import load_task
 from cuelab.grading.kinds import grader_of_kind
-from cuelab.grading.response import Reading, Response
+from cuelab.grading.response import Response
 from cuelab.io.files import PathLike, read_text
+from cuelab.training.recipe import RewardFunction
 
 SETTINGS = "cuelab.json"
 
 
-def reward_for(grade: Grade, wrong: float) -> float:
-    return 1.0 if grade.correct else wrong * (grade.answer is not None and not grade.malformed)
+def task_reward(grade: Grade, wrong_reward: float) -> float | None:
+    """The grader's score. None if it has none."""
+    if grade.score == 0 and grade.answer is not None and not grade.malformed:
+        return wrong_reward
+    return grade.score
+
+
+def own_reward(function: RewardFunction, problem: Problem, response: str) -> float:
+    value: Any = function(problem, response)
+    if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
+        raise CuelabError(
+            f"The reward function returned {value!r} for {problem.text[:50]!r}. It must return a "
+            "finite number."
+        )
+    return float(value)
 
 
 class Reward:
-    """Of a folder that `cuelab export` wrote. Pass it to TRL as a reward function."""
+    """The reward of a folder that `cuelab export` wrote. Pass it to TRL as a reward function."""
 
     def __init__(self, folder: PathLike) -> None:
         self.__name__ = "cuelab"
-        if not (path := Path(folder, SETTINGS)).is_file():
+        path = Path(folder, SETTINGS)
+        if not path.is_file():
             raise CuelabError(f"{folder} is not a folder that `cuelab export` wrote.")
         self.settings: dict[str, Any] = json.loads(read_text(path))
-        source = self.settings["source"]
-        self._grader = load_task(source).grader if source else grader_of_kind(self.settings["kind"])
-        self._reading = Reading(**self.settings["reading"])
+        if source := self.settings["source"]:
+            self._grader = load_task(source).grader
+        else:
+            self._grader = grader_of_kind(self.settings["kind"], self.settings.get("labels", ()))
+        self._function = None
+        if reward := self.settings.get("reward"):
+            self._function = import_named(reward, "the reward")
 
     def score(self, text: str, row: Mapping[str, Any], *, cut_off: bool = False) -> float:
         """Of a continuation, given its row's `extra_info`."""
+        # Rows of several conditions each name their own way of reading.
+        settings = self.settings | self.settings.get("conditions", {}).get(row.get("condition"), {})
         # Other trainers do not stop where a base model starts another problem.
-        ends = [text.index(stop) for stop in self.settings["stop"] if stop in text]
-        if cut_off and not ends and self.settings["cut_off"] != "grade":
+        ends = [text.index(stop) for stop in settings["stop"] if stop in text]
+        if cut_off and not ends and settings["cut_off"] != "grade":
             return 0.0
-        problem = Problem(row["problem"], row["answer"], json.loads(row["data"]))
-        whole = self.settings["opening"] + row["cue"] + text[: min(ends, default=len(text))]
-        grade = self._grader.grade(problem, Response(whole, self._reading))
-        return reward_for(grade, self.settings["wrong_reward"])
+        text = row["cue"] + text[: min(ends, default=len(text))]
+        problem = Problem(
+            row["problem"],
+            row["answer"],
+            json.loads(row["data"]),
+            history=tuple(Message(*turn) for turn in json.loads(row.get("history", "[]"))),
+            row=json.loads(row.get("row", "{}")),
+        )
+        if self._function:
+            return own_reward(self._function, problem, text)
+        response = Response(settings["opening"] + text, Reading(**settings["reading"]))
+        return task_reward(self._grader.grade(problem, response), settings["wrong_reward"]) or 0.0
 
     def __call__(
         self,
@@ -50,11 +82,11 @@ class Reward:
         extra_info: Sequence[Mapping[str, Any]],
         **_: Any,
     ) -> list[float]:
-        rows, ends = (
-            zip(completions, completion_ids, extra_info, strict=True),
-            self.settings["end_ids"],
-        )
-        return [self.score(text, row, cut_off=ids[-1] not in ends) for text, ids, row in rows]
+        """As TRL calls it."""
+        rewards = []
+        for text, ids, row in zip(completions, completion_ids, extra_info, strict=True):
+            rewards.append(self.score(text, row, cut_off=ids[-1] not in self.settings["end_ids"]))
+        return rewards
 
     def compute_score(
         self,

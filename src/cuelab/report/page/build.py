@@ -4,17 +4,19 @@ import base64
 import hashlib
 import json
 import shlex
+import webbrowser
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
 from cuelab.report.page.blocks import Level, View
@@ -72,7 +74,7 @@ def _entries(run: Run) -> Iterator[Entry]:
     if command not in _BY_COMMAND:
         raise CuelabError(f"{run.path} is part of a study, or of a newer cuelab. Give its parent.")
     if not (run.path / "result.json").exists():
-        if command not in ("search", "eval", "train") and run.manifest["conditions"]:
+        if command not in ("search", "eval", "train") and run.manifest.conditions:
             raise CuelabError(f"{run.path} is part of a study. Give {run.path.parent}.")
         yield None, run
     else:
@@ -104,8 +106,8 @@ def _trained_levels(result: Result | None, entries: Sequence[Entry]) -> list[Lev
 def _provenance(run: Run | None) -> dict[str, Any] | None:
     if run is None:
         return None
-    typed = run.manifest.get("invocation")
-    settings = run.settings | {f"{name} version": v for name, v in run.manifest["versions"].items()}
+    typed = run.manifest.invocation
+    settings = run.settings | {f"{name} version": v for name, v in run.manifest.versions.items()}
     shown = {
         name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
         for name, v in settings.items()
@@ -138,7 +140,7 @@ def render_page(
 
     library, markup, views = Library(), Markup(), []
     for result, run in entries:
-        own = library.add(run, run.path.name) if run and run.manifest["conditions"] else []
+        own = library.add(run, run.path.name) if run and run.manifest.conditions else []
         context = Context(run, own, library, markup, _trained_levels(result, entries))
         views.append(
             VIEWS[type(result)](result, context) if result else overview.unfinished(context)
@@ -169,8 +171,20 @@ def render_page(
     return page.encode(errors="replace").decode(), views, sample
 
 
-def write_report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> Report:
-    """One HTML file that needs nothing else. By default it is report.html in the first run."""
+@public()
+def write_report(
+    runs: Annotated[PathLike | Sequence[PathLike], Option(several=True)],
+    out: Annotated[PathLike | None, Option("--out")] = None,
+    *,
+    open_browser: Annotated[bool, Option("--open")] = False,
+) -> Report:
+    """Write the explorers for some runs, as one HTML file that works offline.
+
+    Args:
+        runs: The folders that other commands made.
+        out: The file. The default is report.html in the first run.
+        open_browser: Also open it in the browser.
+    """
     opened = [Run(path) for path in listed(runs)]
     if not opened:
         raise CuelabError("Give at least one run.")
@@ -179,6 +193,8 @@ def write_report(runs: PathLike | Sequence[PathLike], out: PathLike | None = Non
         raise CuelabError(f"{path} is not an earlier report, so it stays. Choose another --out.")
     page, views, sample = render_page([entry for run in opened for entry in _entries(run)])
     replace_file(path, [page.encode()])
+    if open_browser:
+        webbrowser.open(path.resolve().as_uri())
     total = sum(source["total"] for source in sample["sources"])
     return Report(
         str(path),

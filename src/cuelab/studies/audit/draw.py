@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from cuelab.core import strata
 from cuelab.core.errors import CuelabError, require_between, require_count
+from cuelab.core.identity import identity_of
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
 from cuelab.io.stores import natural_order
 from cuelab.runs.run import Run, default_folder, invocation
 from cuelab.studies.audit.population import STRATA, Item, blocks_of
 from cuelab.studies.audit.questions import load_question
-from cuelab.studies.checkpoints import describe, named
-from cuelab.traces.responses import Fields
+from cuelab.studies.models import describe, named
+from cuelab.traces.responses import FieldOptions, Fields
 
 _MOST_GROUPS = 50
 
@@ -34,7 +36,7 @@ class Sample(Result):
 
 def open_audit(path: PathLike) -> Run:
     run = Run(path)
-    if run.settings["command"] != "audit" or not run.table("items"):
+    if run.command != "audit" or not run.stored_rows("items"):
         raise CuelabError(f"{path} is not a folder that `cuelab audit draw` made.")
     return run
 
@@ -78,8 +80,9 @@ def _draw(run: Run, size: int | None, precision: float) -> None:
     run.write_table("items", ({"item": str(n)} | item for n, item in enumerate(items, 1)))
 
 
+@public(Fields)
 def draw_audit(
-    sources: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    sources: Annotated[PathLike | Sequence[PathLike] | Mapping[str, Any], Option(several=True)],
     *,
     question: str = "revision",
     precision: float | None = None,
@@ -87,12 +90,19 @@ def draw_audit(
     by: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
-    **fields: Any,
+    **fields: Unpack[FieldOptions],
 ) -> Sample:
-    """Draw sentences from each source, or from each value of the column `by`.
+    """Draw a blind stratified sample of sentences.
 
-    Each group gets `size` items, or enough that its rate's 95% interval reaches no further than
-    `precision` (0.1) either way. `fields` are those of `Fields`.
+    Args:
+        sources: The groups to compare, in order, each [NAME=]RUN or [NAME=]LOG.
+        question: revision, verification, backtracking, subgoals, backward-chaining, depth, or a
+            yes-or-no question of your own about a sentence.
+        precision: How far a group's 95% interval may reach either way (0.1).
+        size: Items for each group, in place of --precision.
+        by: A column whose values are the groups, such as step.
+        seed: Sets the sample.
+        out: The audit's folder. The default is under ./runs.
     """
     if size and precision:
         raise CuelabError("Give --size or --precision, not both.")
@@ -111,7 +121,10 @@ def draw_audit(
     }
     settings |= {"size": size, "precision": precision, "fields": asdict(Fields(**fields))}
     next(blocks_of(settings), None)  # a wrong name or field leaves no folder behind
-    with Run.open(Path(out or default_folder(["audit"], settings)).expanduser(), settings) as run:
-        if not run.table("items"):  # labels refer to the items, so these are never drawn again
+    identity = identity_of(**settings)
+    with Run.open(Path(out or default_folder(["audit"], identity)).expanduser(), identity) as run:
+        if not run.stored_rows(
+            "items"
+        ):  # labels refer to the items, so these are never drawn again
             _draw(run, size, precision or 0.1)
         return Sample(text, len(run.table("items")), run.table("strata"), str(run.path))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from cuelab.core.settings import public
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
 from cuelab.studies.audit.draw import open_audit
@@ -22,6 +23,7 @@ class Labelled(Result):
     file: str
 
 
+@public()
 def label_audit(audit: PathLike, rater: str, ask: Ask | None = None) -> Labelled:
     """Write a person's sheet if there is none. With `ask`, fill it in, saving after each answer.
 

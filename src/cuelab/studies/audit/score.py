@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from cuelab.core import strata
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_choice
+from cuelab.core.settings import Option, public
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
 from cuelab.core.wording import counted, in_points
@@ -217,13 +219,20 @@ def _score(labels: Labels, between: Sequence[str] | None) -> Audit:
     )
 
 
+@public()
 def score_audit(
-    audit: PathLike, *, humans: str | Sequence[str] = (), between: Sequence[str] | None = None
+    audit: PathLike,
+    *,
+    humans: Annotated[str | Sequence[str], Option("--human")] = (),
+    between: tuple[str, str] | None = None,
 ) -> Audit:
-    """Score an audit's folder, or a table with item, group, stratum, stratum_size and raters.
+    """Compare each judge's rates and trend with the people's.
 
-    `humans` are a table's columns of people, by default those whose names begin with "human".
-    The trend is from the first group to the last, or `between` two.
+    Args:
+        audit: The audit's folder, or a table of item, group, stratum, stratum_size and raters.
+        humans: A table's column of a person's labels, if its name does not begin with "human".
+            Repeatable.
+        between: The two groups whose trend matters. By default, the first and the last.
     """
     path = Path(audit).expanduser()
     if not path.is_dir():

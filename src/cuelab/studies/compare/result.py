@@ -31,6 +31,8 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class TokenView:
+    """One token of a response, with both models' predictions for its place."""
+
     token: str
     kl: float
     base: list[tuple[str, float]]  # the likeliest tokens in its place, and their probabilities
@@ -45,8 +47,10 @@ class ExampleResponse:
 
 @dataclass(frozen=True, slots=True)
 class Arm:
-    accuracy: float
-    interval: Interval
+    """One model after one kind of opening."""
+
+    accuracy: float | None
+    interval: Interval | None
     gain: float | None  # over the base model alone
     gain_interval: Interval | None
     capped: float

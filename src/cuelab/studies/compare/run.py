@@ -1,241 +1,215 @@
-"""`cuelab compare`."""
+"""`cuelab compare`: what training changed, and how much of its gain a cue gets from the base."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Unpack
 
-from cuelab.core.arguments import listed
-from cuelab.core.errors import CuelabError, require_count
+import numpy as np
+
+from cuelab.core.conditions import Condition
+from cuelab.core.errors import require_count
+from cuelab.core.settings import public
 from cuelab.core.stats import Array
-from cuelab.core.types import Cue, Problem
-from cuelab.core.wording import counted
-from cuelab.engines.load import Model, open_model
-from cuelab.engines.protocol import Inspectable, require_inspectable
-from cuelab.evaluation.conditions import NO_CUE
-from cuelab.evaluation.found import Trained, read_search, read_training
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.sampler import Sampler
-from cuelab.evaluation.scores import Rollouts
-from cuelab.evaluation.setup import Setup
+from cuelab.core.types import Cue, Rollout
+from cuelab.engines.load import EngineSettings, Model
+from cuelab.evaluation.evaluate import Cues, asked_conditions
+from cuelab.evaluation.sampler import Rollouts, Sampler
+from cuelab.evaluation.scores import accuracies, estimate
+from cuelab.evaluation.seen import read_search
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.io.files import PathLike
-from cuelab.studies.checkpoints import describe, study_folder
+from cuelab.studies.branching import branch
 from cuelab.studies.compare import arms, predictions
-from cuelab.studies.compare.result import (
-    Comparison,
-    ExampleResponse,
-    OpeningChange,
-    Recovery,
-)
-from cuelab.tasks import Task
-from cuelab.tasks.templates import Template
+from cuelab.studies.compare.plan import ComparisonPlan, open_pair, plan_comparison
+from cuelab.studies.compare.result import Comparison, ExampleResponse, OpeningChange, Recovery
+from cuelab.studies.models import describe
+from cuelab.studies.study import Study, subject
 from cuelab.text.escapes import pasteable
+from cuelab.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_CHOOSING = 30  # problems
 _CANDIDATES = 4  # openings that gained most
 _EXAMPLES = 3
-_LIMIT = 4096  # tokens, on a GPU
 
 
-def _open_pair(
-    base: Model, tuned: Model, options: Mapping[str, Any]
-) -> tuple[Inspectable, Inspectable]:
-    if options.get("adapter") or options.get("revision"):
-        raise CuelabError("Give an adapter's folder as TUNED, and a revision as MODEL@REVISION.")
-    own = {**options, "engine": options.get("engine") or "embedded"}
-    first, second = (require_inspectable(open_model(m, own), "A comparison") for m in (base, tuned))
-    if first is second:
-        raise CuelabError("BASE and TUNED are the same engine. Load each.")
-    if first.tokenizer.backend.get_vocab() != second.tokenizer.backend.get_vocab():
-        raise CuelabError(
-            f"{describe(base)} and {describe(tuned)} have different tokenizers, so the same token "
-            "ids mean different text and their predictions cannot be compared. Compare their "
-            "accuracies with `cuelab eval`."
-        )
-    return first, second
+@dataclass(frozen=True, kw_only=True)
+class _Samples:
+    """All that the two models gave."""
+
+    openings: list[OpeningChange]
+    arms: dict[str, Rollouts]
+    cue: Condition | None
+    divergences: list[Array]  # along one response to each problem
+    examples: list[ExampleResponse]
 
 
-def _untrained(
-    pool: list[Problem], trained: Trained, template: Template
-) -> tuple[list[Problem], list[str]]:
-    """The problems that training never saw, and notes."""
-    kept = [problem for problem in pool if problem.id not in trained.problems]
-    if len(kept) < 3 <= len(pool):
-        raise CuelabError("The tuned model was trained on these problems. Give another --task.")
-    which = "the one" if template == trained.template else "not the one"
-    notes = [f"The prompt is {which} that training used."]
-    if left_out := len(pool) - len(kept):
-        notes.append(f"Left out {counted(left_out, 'problem')} that training used.")
-    return kept, notes
+def _opening_of(rollout: Rollout, length: int, tokenizer: Tokenizer) -> Cue | None:
+    if len(rollout.token_ids) <= length:
+        return None
+    ids = rollout.token_ids[:length]
+    return Cue(tokenizer.decode_continuation(ids), ids)
 
 
-def _predictions(
-    engines: tuple[Inspectable, Inspectable],
-    sampler: Sampler,
-    problems: Sequence[Problem],
-    rollouts: Rollouts,
-    most: int,
-) -> tuple[list[Array], list[ExampleResponse]]:
+def _choose_cue(
+    study: Study, plan: ComparisonPlan, sampler: Sampler, openings: list[OpeningChange], size: int
+) -> Condition | None:
+    """Of those given, or else of the openings that gained most: the most accurate on the base."""
+    candidates = plan.cues or [
+        plan.base.condition(cue=opening.opening, cue_ids=tuple(opening.token_ids))
+        for opening in openings[:_CANDIDATES]
+        if opening.change > 0
+    ]
+    if len(candidates) < 2:
+        return next(iter(candidates), None)
+    tables = sampler.tables(plan.choosing, candidates, size)
+    study.notes.append(
+        f"The cue was the best of {len(candidates)} on {len(plan.choosing)} other problems."
+    )
+    return candidates[int(np.argmax([estimate(accuracies(table)).mean or 0 for table in tables]))]
+
+
+def _sample(
+    study: Study, plan: ComparisonPlan, *, rollouts: int, opening_tokens: int, positions: int
+) -> _Samples:
+    problems = plan.problems
+    prompts = [plan.base.prompter.ids(problem, plan.base.baseline) for problem in problems]
+    given = [Cue(condition.cue or "", condition.cue_ids or ()) for condition in plan.cues]
+    opening = partial(_opening_of, length=opening_tokens, tokenizer=plan.engines[0].tokenizer)
+    with plan.base.open() as base, plan.tuned.open() as tuned:
+        base.progress.plan("Sampling the base model")
+        tuned.progress.plan("Sampling the tuned model")
+        openings = predictions.opening_changes(*plan.engines, prompts, given)
+        before = base.table(problems, plan.base.baseline, rollouts)
+        after = tuned.table(problems, plan.tuned.baseline, rollouts)
+        tables = {
+            "base": before,
+            "tuned": after,
+            "base_after_tuned": branch(plan.base, base, problems, tuned.run, after, opening)[0],
+            "tuned_after_base": branch(plan.tuned, tuned, problems, base.run, before, opening)[0],
+        }
+        if cue := _choose_cue(study, plan, base, openings, rollouts):
+            tables["base_after_cue"] = base.table(problems, cue, rollouts)
+        responses = [tuned.run.read(row[0]).token_ids[:positions] for row in after]
+        study.generated_tokens += base.generated_tokens + tuned.generated_tokens
+
     log.info("Comparing predictions along %d responses.", len(problems))
-    values, examples = [], list[ExampleResponse]()
-    for problem, row in zip(problems, rollouts, strict=True):
-        prompt, response = sampler.prompter.ids(problem), sampler.run.read(row[0]).token_ids[:most]
-        found, views = predictions.divergences(
-            *engines, prompt, response, shown=len(examples) < _EXAMPLES
-        )
-        values.append(found)
-        examples += [ExampleResponse(problem.text, views)] * bool(views)
-    return values, examples
+    divergences, examples = [], []
+    for index, (prompt, response) in enumerate(zip(prompts, responses, strict=True)):
+        is_shown = index < _EXAMPLES
+        values, views = predictions.divergences(*plan.engines, prompt, response, shown=is_shown)
+        divergences.append(values)
+        if is_shown:
+            examples.append(ExampleResponse(problems[index].text, views))
+    return _Samples(
+        openings=openings, arms=tables, cue=cue, divergences=divergences, examples=examples
+    )
 
 
-def _message(
-    openings: Sequence[OpeningChange],
-    share: float | None,
-    length: int,
-    cue: str | None,
-    recovered: Sequence[Recovery],
-) -> str:
-    said = "No opening's probability is shown to have changed."
+def _opening_sentence(openings: Sequence[OpeningChange]) -> str:
     risen = [opening for opening in openings if opening.interval[0] > 0]
-    for top in (risen or [opening for opening in openings[::-1] if opening.interval[1] < 0])[:1]:
-        said = f"The opening {pasteable(top.opening)} went from {top.base:.1%} to {top.tuned:.1%}."
+    fallen = [opening for opening in reversed(openings) if opening.interval[1] < 0]
+    if not risen and not fallen:
+        return "No opening's probability is shown to have changed."
+    top = (risen or fallen)[0]
+    return f"The opening {pasteable(top.opening)} went from {top.base:.1%} to {top.tuned:.1%}."
+
+
+def _recovery_sentence(cue: str, recovered: Recovery) -> str:
+    if recovered.share is None or not recovered.interval:
+        return "The tuned model is not shown to be better: there is no gain to recover."
+    low, high = recovered.interval
+    return (
+        f"On the base, {pasteable(cue)} recovers {recovered.share:.0%} of the gain "
+        f"(95% interval {low:.0%} to {high:.0%})."
+    )
+
+
+def _analyse(
+    study: Study, plan: ComparisonPlan, samples: _Samples, names: Sequence[str], opening_tokens: int
+) -> Comparison:
+    tables = samples.arms
+    share, share_interval = predictions.opening_share(samples.divergences, opening_tokens)
+    sentences = [_opening_sentence(samples.openings)]
     if share is not None:
-        said += f" The first {length} tokens hold {share:.0%} of the divergence."
-    if not recovered or cue is None:
-        return said
-    if (first := recovered[0]).share is None or not first.interval:
-        return f"{said} The tuned model is not shown to be better: there is no gain to recover."
-    span = f"95% interval {first.interval[0]:.0%} to {first.interval[1]:.0%}"
-    return f"{said} On the base, {pasteable(cue)} recovers {first.share:.0%} of the gain ({span})."
+        sentences.append(f"The first {opening_tokens} tokens hold {share:.0%} of the divergence.")
+    recovered = []
+    if samples.cue:
+        for k in sorted({1, len(tables["base"][0])}):
+            if found := arms.recovery(k, tables["base"], tables["base_after_cue"], tables["tuned"]):
+                recovered.append(found)
+        if recovered:
+            sentences.append(_recovery_sentence(samples.cue.cue or "", recovered[0]))
+    return Comparison(
+        base=names[0],
+        tuned=names[1],
+        task=plan.base.task.name,
+        problems=len(plan.problems),
+        openings=samples.openings,
+        kl_by_position=predictions.by_position(samples.divergences),
+        opening_share=share,
+        opening_share_interval=share_interval,
+        examples=samples.examples,
+        swap={name: arms.arm(table, tables["base"]) for name, table in tables.items()},
+        opening_tokens=opening_tokens,
+        cue=samples.cue.cue if samples.cue else None,
+        recovered=recovered,
+        message=" ".join(sentences),
+        notes=study.all_notes(plan.base),
+        generated_tokens=study.generated_tokens,
+        run=str(study.folder),
+    )
 
 
+@public(RunSettings, EngineSettings)
 def compare(
     base: Model,
     tuned: Model,
-    task: Task,
-    cues: Sequence[str] = (),
+    task: TaskArgument,
+    cues: Cues = (),
     *,
     cue_from: PathLike | None = None,
     problems: int = 100,
     rollouts: int = 4,
     opening_tokens: int = 2,
     positions: int = 256,
-    engine_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[RunOptions],
 ) -> Comparison:
-    """Compare a model with a trained version of it, on the base model's prompts.
+    r"""Show what training changed, and how much of its gain a cue gets from the base model.
 
-    The cue is the best, on other problems, of `cues`, a search's winner, or else the openings that
-    gained most. A checkpoint of `train` brings its prompt, and its problems are left out.
-    Predictions are compared at the first `positions` of each response.
+    Args:
+        base: The model before training, as MODEL[@REVISION].
+        tuned: The model or adapter after it. A checkpoint of `train` brings its prompt.
+        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
+        cues: A cue to try; \n is a newline. Repeatable. By default, the openings that gained most.
+        cue_from: A search's folder, whose winner and prompt to use.
+        problems: Problems to compare on.
+        rollouts: Rollouts of each problem, which is also the k of pass@k.
+        opening_tokens: The length of the opening that the models swap.
+        positions: How far into each response their predictions are compared.
     """
-    counts = {
-        "problems": problems,
-        "rollouts": rollouts,
-        "opening-tokens": opening_tokens,
-        "positions": positions,
-    }
-    for name, value in counts.items():
-        require_count(f"--{name}", value, most=100_000)
-    settings, engines = Options(**options), _open_pair(base, tuned, engine_options or {})
-    found = read_search(cue_from, engines[0].tokenizer) if cue_from else None
-    trained = read_training(describe(tuned))
-    if settings.join == "text":
-        raise CuelabError(
-            "A comparison forces openings as token ids, so --join text does not apply."
-        )
-    earlier, as_ids = found or trained, replace(settings, join="ids")
-    setups = [
-        Setup(e, [task], as_ids, _LIMIT, earlier.template if earlier else None) for e in engines
-    ]
-    # Both see the same ids, even if training changed the chat template.
-    if setups[0].template.chat and not engines[0].tokenizer.backend.chat_template:
-        setups[0].prompter = setups[1].prompter
-    setups[1].prompter, setups[1].limit = setups[0].prompter, setups[0].limit
-    prompter, typed = setups[0].prompter, listed(cues)
-    given = [prompter.condition(text).cue for text in typed if text] + (
-        [found.cue] if found else []
+    require_count("--problems", problems, most=100_000)
+    require_count("--rollouts", rollouts, most=100_000)
+    require_count("--opening-tokens", opening_tokens, most=100_000)
+    require_count("--positions", positions, most=100_000)
+    settings, loaded = RunSettings.take(options), load_task(task)
+    engines = open_pair(base, tuned, EngineSettings.take(options))
+    winner = read_search(cue_from, engines[0].tokenizer) if cue_from else None
+    about = subject(engines, [loaded], prompt=winner and winner.baseline.identity.digest)
+    study = Study("compare", [loaded.name], settings, about)
+
+    plan = plan_comparison(
+        study, engines, loaded, cues=asked_conditions(cues), winner=winner, problems=problems
     )
-
-    pool = setups[0].unseen(task)
-    pool = [problem for problem in pool if not found or problem.id not in found.selected_on]
-    notes: list[str] = []
-    if trained:
-        pool, notes = _untrained(pool, trained, setups[0].template)
-    spare = 0 if len(given) == 1 else min(_CHOOSING, len(pool) // 3)
-    choosing, chosen = pool[len(pool) - spare :], pool[: len(pool) - spare][:problems]
-    if len(chosen) < 2 or not (spare or len(given) == 1):
-        raise CuelabError(f"{task.name} has too few problems to choose a cue and to test it.")
-    for setup in setups:
-        setup.check_room(chosen + choosing, [prompter.condition(cue) for cue in [*given, NO_CUE]])
-
-    names = [describe(base), describe(tuned)]
-    identity = names, task.name, repr(engine_options), str(cue_from)
-    with study_folder("compare", [task.name], settings, *identity) as run, ExitStack() as stack:
-        for setup, name in zip(setups, ("base", "tuned"), strict=True):
-            setup.options = replace(setup.options, out=run.path / name)
-        old, new = (stack.enter_context(s.open("compare", chosen + choosing)) for s in setups)
-        for sampler in (old, new):
-            sampler.progress.plan("Sampling")
-        prompts = [prompter.ids(problem) for problem in chosen]
-        openings = predictions.opening_changes(*engines, prompts, given)
-        tables = {
-            "base": arms.after_cue(old, chosen, rollouts),
-            "tuned": arms.after_cue(new, chosen, rollouts),
-        }
-        tables["base_after_tuned"] = arms.after_openings(
-            old, new, chosen, tables["tuned"], opening_tokens
+    with study.open() as run:
+        samples = _sample(
+            study, plan, rollouts=rollouts, opening_tokens=opening_tokens, positions=positions
         )
-        tables["tuned_after_base"] = arms.after_openings(
-            new, old, chosen, tables["base"], opening_tokens
-        )
-
-        gained = [
-            Cue(o.opening, tuple(o.token_ids)) for o in openings[:_CANDIDATES] if o.change > 0
-        ]
-        cue, recovered = None, []
-        if candidates := given or gained:
-            cue = arms.best_cue(old, choosing, rollouts, candidates)
-            cued = tables["base_after_cue"] = arms.after_cue(old, chosen, rollouts, cue)
-            recovered = [
-                arms.recovery(k, tables["base"], cued, tables["tuned"])
-                for k in sorted({1, rollouts})
-            ]
-        values, examples = _predictions(engines, new, chosen, tables["tuned"], positions)
-        by_position = predictions.by_position(values)
-        share, share_interval = predictions.opening_share(values, opening_tokens)
-
-        if len(candidates) > 1:
-            notes.append(f"The cue was the best of {len(candidates)} on {spare} other problems.")
-
-        result = Comparison(
-            base=names[0],
-            tuned=names[1],
-            task=task.name,
-            problems=len(chosen),
-            openings=openings,
-            kl_by_position=by_position,
-            opening_share=share,
-            opening_share_interval=share_interval,
-            examples=examples,
-            swap={name: arms.arm(table, tables["base"]) for name, table in tables.items()},
-            opening_tokens=opening_tokens,
-            cue=cue.text if cue else None,
-            recovered=recovered,
-            message=_message(
-                openings,
-                share,
-                opening_tokens,
-                cue.text if cue else None,
-                recovered,
-            ),
-            notes=notes,
-            generated_tokens=old.generated_tokens + new.generated_tokens,
-            run=str(run.path),
-        )
-        run.write_table("kl_by_position", map(asdict, by_position))
-        run.write_result(result.to_dict())
-        return result
+        result = _analyse(study, plan, samples, [describe(base), describe(tuned)], opening_tokens)
+        for name, table in samples.arms.items():
+            study.cite(name, table)
+        run.write_table("kl_by_position", map(asdict, result.kl_by_position))
+        return study.finish(result)

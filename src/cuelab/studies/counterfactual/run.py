@@ -1,210 +1,330 @@
-"""`cuelab counterfactual`."""
+"""`cuelab counterfactual`: train on a corpus and on its edited copy, and see if the cue moves."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Unpack
 
 import numpy as np
 
-from cuelab.core.arguments import is_follower
+from cuelab.core.arguments import is_follower, listed
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_count
+from cuelab.core.identity import identity_of
+from cuelab.core.settings import Option, Settings, public, setting
 from cuelab.core.stats import Array, seeded_interval
 from cuelab.core.wording import in_points
 from cuelab.corpus.edit import Edit
 from cuelab.corpus.rewrite import excerpts
-from cuelab.engines.load import Model, open_model
-from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.scores import accuracies
-from cuelab.evaluation.summary import planned_rollouts
+from cuelab.engines.load import EngineSettings, Model, model_folder, open_model, open_next_model
+from cuelab.evaluation.sampler import Rollouts
+from cuelab.evaluation.scores import accuracies, scored_in_all
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.io.files import PathLike
-from cuelab.runs.run import Run, default_folder
-from cuelab.studies.checkpoints import describe, study_folder
 from cuelab.studies.counterfactual import meaning
 from cuelab.studies.counterfactual.result import Counterfactual, CueScore, Effect, Mix
+from cuelab.studies.models import describe, trained_on
+from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
+from cuelab.tasks.templates import solution_gap
 from cuelab.text.escapes import pasteable
-from cuelab.traces.responses import Fields
 from cuelab.training.datasets import Documents
-from cuelab.training.train import for_checkpoint, train
+from cuelab.training.recipe import Recipe
+from cuelab.training.train import checkpoint_model, run_training
 
 ARMS = ("original", "edited")
-TRAINING = {"lora_rank": 0, "problems": 32, "steps": 200, "max_tokens": 2048, "warmup": 10}
 _LOOKED_AT = 20_000  # documents, for sample edits
+_SAMPLE_EDITS = 5
+
+Opened = tuple[Model, EngineSettings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusTraining(Settings):
+    """Training."""
+
+    steps: int = setting(200, "Batches to train each arm on.", identity=False)
+    documents: int = setting(32, "Documents in a step.")
+    window: int = setting(2048, "A longer document is cut into pieces of this many tokens.")
+    lr: float = setting(1e-5, "AdamW's learning rate.")
+    warmup: int = setting(10, "Steps over which the learning rate rises.")
+    decay: bool = setting(False, "Let the learning rate fall linearly to 0.")
+    lora_rank: int = setting(0, "The rank of a LoRA adapter. 0 trains all the weights.")
+    batch_tokens: int | None = setting(None, "Tokens in one forward pass.", identity=False)
+    gradient_checkpointing: bool = setting(
+        False, "Recompute activations in the backward pass, to save memory.", identity=False
+    )
+
+    def recipe(self, seed: int, out: PathLike) -> Recipe:
+        own = {"problems": self.documents, "max_tokens": self.window, "seed": seed, "out": out}
+        return Recipe.take(vars(self) | own)
+
+
+class CounterfactualOptions(RunOptions, total=False):
+    """With the fields of `CorpusTraining`."""
+
+    steps: int
+    documents: int
+    window: int
+    lr: float
+    warmup: int
+    decay: bool
+    lora_rank: int
+    batch_tokens: int | None
+    gradient_checkpointing: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    """`cues` are none, the old one and the new one. `pairs` split everyday uses of the new word."""
+
+    task: Task
+    baseline: Condition
+    cues: list[str]
+    word: str
+    pairs: list[tuple[str, str]]
+    sample_edits: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Samples:
+    """By arm, and then by seed."""
+
+    models: dict[str, list[str]]
+    rollouts: dict[str, list[list[Rollouts]]]  # and then by cue
+    everyday: dict[str, list[tuple[Array, list[str]]]]
 
 
 def _cues(edit: Edit | None, old: str | None, new: str | None, gap: str) -> tuple[str, str, str]:
     """The two cues, by default the edit's words as a solution would begin, and the new word."""
-    first = next(iter(edit.replacements.items()), None) if edit else None
-    if first:
-        old = old or gap + first[0]
-        new = new or re.sub(re.escape(first[0]), lambda _: first[1][0], old, flags=re.IGNORECASE)
+    word = None
+    if edit and edit.replacements:
+        replaced, [word, *_] = next(iter(edit.replacements.items()))
+        old = old or gap + replaced
+        new = new or re.sub(re.escape(replaced), lambda _: word or "", old, flags=re.IGNORECASE)
     if not old or not new or old == new:
         raise CuelabError("Give two different cues: --old-cue and --new-cue, or --replace OLD=NEW.")
-    return old, new, first[1][0] if first else re.sub(r"^\W+|\W+$", "", new)
+    return old, new, word or re.sub(r"^\W+|\W+$", "", new)
 
 
 def _sample_edits(corpus: PathLike, field: Sequence[str], edit: Edit) -> list[tuple[str, str]]:
     documents = Documents(corpus, field, None, _LOOKED_AT, 0)
-    pairs = ((t, edit.apply(t)[0]) for t in map(documents.texts, range(len(documents))))
-    found = [
-        excerpts("\n".join(old), "\n".join(new))
-        for old, new in islice((p for p in pairs if p[0] != p[1]), 5)
-    ]
+    texts = map(documents.texts, range(len(documents)))
+    pairs = ((before, edit.apply(before)[0]) for before in texts)
+    changed = islice((pair for pair in pairs if pair[0] != pair[1]), _SAMPLE_EDITS)
+    found = [excerpts("\n".join(before), "\n".join(after)) for before, after in changed]
     if not found:
         raise CuelabError(f"The edit changes none of {len(documents):,} documents of {corpus}.")
     return found
 
 
-def _mix(name: str, models: Sequence[Model], cues: Sequence[str], right: Array) -> Mix:
+def _train_both(
+    study: Study,
+    start: Opened,
+    corpus: PathLike,
+    edit: Edit,
+    *,
+    field: Sequence[str],
+    training: CorpusTraining,
+    seeds: int,
+) -> dict[str, list[Opened]]:
+    """Both arms see the same documents in the same order."""
+    name, engine_settings = model_folder(*start)
+    models: dict[str, list[Opened]] = defaultdict(list)
+    for seed in range(study.settings.seed, study.settings.seed + seeds):
+        for arm, change in zip(ARMS, (None, edit), strict=True):
+            recipe = training.recipe(seed, study.inner_folder(arm, f"seed{seed}"))
+            documents = Documents.for_training(corpus, field, change, recipe)
+            done = run_training(name, None, recipe, engine_settings, dataset=documents)
+            models[arm].append(checkpoint_model(name, engine_settings, done.adapter))
+    return models
+
+
+def _sample(
+    study: Study,
+    plan: _Plan,
+    models: dict[str, list[Opened]],
+    *,
+    problems: int | None,
+    rollouts: int | None,
+) -> _Samples:
+    seen = trained_on(open_model(*model) for arm in ARMS for model in models[arm])
+    samples = _Samples(
+        models=defaultdict(list), rollouts=defaultdict(list), everyday=defaultdict(list)
+    )
+    for arm in ARMS:
+        for number, (model, engine_settings) in enumerate(models[arm]):
+            engine = open_next_model(model, engine_settings)
+            experiment = study.experiment(
+                f"{arm}-test{number}-{(engine.info.adapter or engine.info.revision)[:6]}",
+                engine,
+                plan.task,
+                command="eval",
+                baseline=plan.baseline,
+                seen=seen,
+                seed=study.settings.seed + number,
+            )
+            cues = [Condition(cue=cue) for cue in plan.cues]
+            _, tables = study.evaluate(experiment, cues, problems=problems, rollouts=rollouts)
+            samples.models[arm].append(str(engine_settings.adapter or describe(model)))
+            samples.rollouts[arm].append(tables)
+            if plan.pairs:
+                samples.everyday[arm].append(meaning.read_everyday(engine, plan.pairs))
+            study.notes += experiment.notes
+            del engine, experiment
+    return samples
+
+
+def _mix(name: str, models: list[str], cues: Sequence[str], right: Array) -> Mix:
     """`right` is [cues, seeds, P]."""
-    scores = [
-        CueScore(
-            cue,
-            float(own.mean()),
-            seeded_interval(own, (0.0, 1.0)),
-            float((own - right[0]).mean()) if cue else None,
-            seeded_interval(own - right[0], (-1.0, 1.0)) if cue else None,
-            own.mean(1).tolist(),
+    scores = []
+    for cue, own in zip(cues, right, strict=True):
+        gain = own - right[0]
+        score = CueScore(
+            cue=cue,
+            accuracy=float(own.mean()),
+            interval=seeded_interval(own, (0.0, 1.0)),
+            gain=float(gain.mean()) if cue else None,
+            gain_interval=seeded_interval(gain, (-1.0, 1.0)) if cue else None,
+            by_seed=own.mean(1).tolist(),
         )
-        for cue, own in zip(cues, right, strict=True)
-    ]
-    return Mix(name, list(map(describe, models)), scores)
+        scores.append(score)
+    return Mix(name, models, scores)
 
 
 def _message(
     arms: Sequence[Mix], effect: Effect, moved: bool, sense: meaning.Meaning | None, seeds: int
 ) -> str:
     before, after = (arm.conditions[2].accuracy for arm in arms)
-    said = (
+    became = "has become" if moved else "is not shown to have become"
+    sentences = [
         f"With the edit, {pasteable(effect.cue)} goes from {before:.1%} to {after:.1%}, by "
-        f"{in_points(effect.change, effect.interval)}: it "
-        f"{'has become' if moved else 'is not shown to have become'} a cue."
-    )
+        f"{in_points(effect.change, effect.interval)}: it {became} a cue."
+    ]
     if sense:
-        said += f" The word {'keeps' if sense.kept else 'is not shown to keep'} its everyday sense."
-    return said + " This is a one-seed result." * (seeds == 1)
+        keeps = "keeps" if sense.kept else "is not shown to keep"
+        sentences.append(f"The word {keeps} its everyday sense.")
+    if seeds == 1:
+        sentences.append("This is a one-seed result.")
+    return " ".join(sentences)
 
 
+def _analyse(study: Study, plan: _Plan, samples: _Samples) -> Counterfactual:
+    def right(arm: str) -> Array:  # [cues, seeds, P]
+        by_seed = [list(map(accuracies, tables)) for tables in samples.rollouts[arm]]
+        return np.array(by_seed).swapaxes(0, 1)
+
+    before, after = scored_in_all(right("original"), right("edited"))
+    arms = [
+        _mix("original", samples.models["original"], plan.cues, before),
+        _mix("edited", samples.models["edited"], plan.cues, after),
+    ]
+    effects = [
+        Effect(cue, float(change.mean()), seeded_interval(change, (-1.0, 1.0)))
+        for cue, change in zip(plan.cues, after - before, strict=True)
+    ]
+    # The new cue must help the edited model, and by more than it helps the original.
+    gain = after[2] - after[0]
+    extra_gain = gain - (before[2] - before[0])
+    moved = all(seeded_interval(change / 2, (-1.0, 1.0))[0] > 0 for change in (gain, extra_gain))
+    sense = None
+    if plan.pairs:
+        sense = meaning.compare_meaning(plan.word, plan.pairs, samples.everyday)
+    else:
+        study.notes.append(
+            f"To check that {plan.word!r} keeps its meaning, give --sentences that use it."
+        )
+    return Counterfactual(
+        task=plan.task.name,
+        problems=before.shape[2],
+        seeds=before.shape[1],
+        arms=arms,
+        effects=effects,
+        moved=moved,
+        meaning=sense,
+        sample_edits=plan.sample_edits,
+        message=_message(arms, effects[2], moved, sense, before.shape[1]),
+        notes=study.all_notes(),
+        run=str(study.folder),
+    )
+
+
+@public(CorpusTraining, RunSettings, EngineSettings)
 def counterfactual(
-    model: PathLike | None,
-    corpus: PathLike | None,
-    task: Task,
+    model: Model | None = None,
+    corpus: PathLike | None = None,
+    task: TaskArgument = "",
     edit: Edit | None = None,
     *,
     checkpoints: tuple[Model, Model] | None = None,
-    old_cue: str | None = None,
-    new_cue: str | None = None,
-    sentences: Sequence[str] = (),
+    old_cue: Annotated[str | None, Option(cue=True)] = None,
+    new_cue: Annotated[str | None, Option(cue=True)] = None,
+    sentences: Annotated[Sequence[str], Option(lines=True)] = (),
     seeds: int = 1,
     problems: int | None = None,
     rollouts: int | None = None,
-    field: Sequence[str] = (),
-    training: Mapping[str, Any] | None = None,
-    engine_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    field: str | Sequence[str] = (),
+    **options: Unpack[CounterfactualOptions],
 ) -> Counterfactual | None:
-    """Train `model` on `corpus` and on its edited copy, and score no cue and both cues on both.
+    """Train on a corpus and on its edited copy, and see whether the cue moves with the edit.
 
-    With `checkpoints`, trained elsewhere on the two mixes, nothing is trained. `sentences` use the
-    new word in its everyday sense. `training` are fields of `Recipe`, and `options` of `Options`.
-    Under `accelerate launch`, only the first process scores, and the others return None.
+    Under `accelerate launch` only the first process scores, and the others return None.
+
+    Args:
+        model: The checkpoint that both arms start from.
+        corpus: The original mix.
+        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
+        edit: The change to the corpus.
+        checkpoints: Two models trained elsewhere, on the original mix and on the edited one.
+        old_cue: By default, the replaced word, as the template's worked solutions would begin.
+        new_cue: By default, the old cue with the replacement made.
+        sentences: Everyday uses of the new word. On the command line, a file with one a line.
+        seeds: Times to train both arms.
+        problems: Score on a fixed random subset of the task.
+        rollouts: Rollouts of each problem under each cue.
+        field: The corpus's field of text or messages. Repeatable.
     """
     require_count("--seeds", seeds, most=100)
-    settings, placed = Options(**options), engine_options or {}
-    if bool(checkpoints) == bool(model and corpus and edit) or (
-        checkpoints and (model or seeds > 1)
-    ):
+    trains = bool(model and corpus and edit)
+    if not task or bool(checkpoints) == trains or (checkpoints and (model or seeds > 1)):
         raise CuelabError(
-            "Give MODEL, CORPUS and an edit; or else only --checkpoints ORIGINAL EDITED."
+            "Give --task, and either MODEL, CORPUS and an edit, or --checkpoints ORIGINAL EDITED."
         )
-    old, new, word = _cues(edit, old_cue, new_cue, settings.load_template(task.kind).gap)
-    pairs = meaning.split_sentences(word, sentences or meaning.EVERYDAY.get(word.lower(), ()))
-    identity = (
-        str(model),
-        str(corpus),
-        repr(edit),
-        repr(training),
-        repr(engine_options),
-        list(map(describe, checkpoints or ())),
+    loaded, fields = load_task(task), listed(field)
+    loaded.require_labels("A counterfactual")
+    engine_settings, training = EngineSettings.take(options), CorpusTraining.take(options)
+    engines = [open_model(given, engine_settings) for given in checkpoints or [model or ""]]
+    about = subject(engines, [loaded], corpus=corpus, edit=edit) | identity_of(training)
+    study = Study("counterfactual", [loaded.name], RunSettings.take(options), about)
+
+    baseline = study.experiment("original", engines[0], loaded).baseline
+    old, new, word = _cues(edit, old_cue, new_cue, solution_gap(baseline.loaded_template))
+    plan = _Plan(
+        task=loaded,
+        baseline=baseline,
+        cues=["", old, new],
+        word=word,
+        pairs=meaning.split_sentences(word, sentences or meaning.EVERYDAY.get(word.lower(), ())),
+        sample_edits=_sample_edits(corpus, fields, edit) if corpus and edit else [],
     )
-    folder = Path(
-        settings.out or default_folder(["counterfactual", task.name], [repr(settings), identity])
-    ).expanduser()
-    leads = not is_follower()
 
-    with (
-        study_folder("counterfactual", [], replace(settings, out=folder))
-        if leads
-        else nullcontext() as run
-    ):
-        models: dict[str, list[Model]] = {
-            arm: [given] for arm, given in zip(ARMS, checkpoints or (), strict=False)
-        }
-        edits = _sample_edits(corpus, field, edit) if corpus and edit else []
-        for seed in range(settings.seed, settings.seed + seeds) if model else ():
-            for arm, change in zip(ARMS, (None, edit), strict=True):
-                own: dict[str, Any] = (
-                    TRAINING
-                    | {**(training or {})}
-                    | {"seed": seed, "out": folder / f"{arm}-seed{seed}"}
-                )
-                done = train(
-                    model or "",
-                    corpus=corpus,
-                    edit=change,
-                    fields=Fields(field=field),
-                    engine_options=placed,
-                    **own,
-                )
-                models.setdefault(arm, []).append(done.adapter)
-        if run is None:
-            return None
+    def models() -> dict[str, list[Opened]]:
+        if checkpoints:
+            return {arm: [(m, engine_settings)] for arm, m in zip(ARMS, checkpoints, strict=True)}
+        assert model and corpus and edit  # noqa: PT018
+        start = (model, engine_settings)
+        return _train_both(study, start, corpus, edit, field=fields, training=training, seeds=seeds)
 
-        right, read = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
+    if is_follower():
+        models()
+        return None
+    with study.open():
+        samples = _sample(study, plan, models(), problems=problems, rollouts=rollouts)
         for arm in ARMS:
-            for number, trained in enumerate(models[arm]):
-                engine = open_model(trained, for_checkpoint(placed) if model else placed)
-                asked = replace(
-                    settings, seed=settings.seed + number, out=folder / f"{arm}-test{number}"
-                )
-                scored = evaluate(
-                    engine, task, [old, new], problems=problems, rollouts=rollouts, **vars(asked)
-                )
-                right[arm].append(list(map(accuracies, planned_rollouts(Run(scored.run)))))
-                read[arm] += [meaning.read_everyday(engine, pairs)] if pairs else []
-                del engine
-        before, after = (np.array(right[arm]).swapaxes(0, 1) for arm in ARMS)
-        cues = ["", old, new]
-        arms = [
-            _mix(arm, models[arm], cues, own)
-            for arm, own in zip(ARMS, (before, after), strict=True)
-        ]
-        effects = [
-            Effect(cue, float(change.mean()), seeded_interval(change, (-1.0, 1.0)))
-            for cue, change in zip(cues, after - before, strict=True)
-        ]
-        gains = [after[2] - after[0], after[2] - after[0] - (before[2] - before[0])]
-        moved = all(seeded_interval(gain / 2, (-1.0, 1.0))[0] > 0 for gain in gains)
-        sense = meaning.compare_meaning(word, pairs, read) if pairs else None
-        result = Counterfactual(
-            task=task.name,
-            problems=before.shape[2],
-            seeds=seeds,
-            arms=arms,
-            effects=effects,
-            moved=moved,
-            meaning=sense,
-            sample_edits=edits,
-            message=_message(arms, effects[2], moved, sense, seeds),
-            notes=[f"To check that {word!r} keeps its meaning, give --sentences that use it."]
-            * (not pairs),
-            run=str(run.path),
-        )
-        run.write_result(result.to_dict())
-        return result
+            for index, cue in enumerate(plan.cues):
+                rows = [row for tables in samples.rollouts[arm] for row in tables[index]]
+                study.cite(f"{arm} / {cue}", rows)
+        return study.finish(_analyse(study, plan, samples))

@@ -1,18 +1,23 @@
 """What these studies report: accuracies, each against its own baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cuelab.core.conditions import Condition
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
-from cuelab.evaluation.scores import Rollouts, score
+from cuelab.evaluation.sampler import Rollouts
+from cuelab.evaluation.scores import score
+from cuelab.studies.study import Study
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Trial:
+    """One way of giving the cue, on one task."""
+
     name: str
     task: str
-    accuracy: float
-    interval: Interval
+    accuracy: float | None
+    interval: Interval | None
     gain: float | None  # over no cue on the same problems
     gain_interval: Interval | None
     detail: str
@@ -29,33 +34,39 @@ class Trial:
 
 
 def trial(
+    study: Study,
     name: str,
     task: str,
     rollouts: Rollouts,
-    plain: Rollouts,
-    run: object,
+    baseline: Rollouts | None = None,
+    *,
     cue: str | None,
     detail: str = "",
 ) -> Trial:
-    found = score("", (), rollouts, None if rollouts is plain else plain)
+    """Score the rollouts, and cite them as "TASK / NAME"."""
+    study.cite(f"{task} / {name}", rollouts)
+    found = score(Condition(), rollouts, baseline)
     return Trial(
-        name,
-        task,
-        found.accuracy,
-        found.interval,
-        found.gain,
-        found.gain_interval,
-        detail,
-        str(run),
-        cue,
+        name=name,
+        task=task,
+        accuracy=found.accuracy,
+        interval=found.interval,
+        gain=found.gain,
+        gain_interval=found.gain_interval,
+        detail=detail,
+        run=rollouts[0][0].run,
+        cue=cue,
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CueEffects(Result):
+    """The result of `implant`, `insert` and `transfer`."""
+
     title: str
     trials: list[Trial]
-    figures: dict[str, float]
+    figures: dict[str, float] = field(default_factory=dict)
     message: str
-    model: str | None  # the folder of an edited model
+    model: str | None = None  # the folder of an edited model
+    notes: list[str] = field(default_factory=list)
     run: str

@@ -1,63 +1,93 @@
 """`cuelab transfer`: whether a cue found on one task helps on others."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Annotated, Unpack
 
 from cuelab.core.errors import CuelabError
-from cuelab.engines import Engine
-from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.summary import planned_rollouts
+from cuelab.core.settings import Option, public
+from cuelab.engines.load import EngineSettings, Model, open_model
+from cuelab.evaluation.seen import SearchWinner, read_search
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskLike, load_task
 from cuelab.io.files import PathLike
-from cuelab.runs.run import Run, folder_name
-from cuelab.studies.checkpoints import study_folder
-from cuelab.studies.cue_effects.result import CueEffects, trial
+from cuelab.studies.cue_effects.result import CueEffects, Trial, trial
 from cuelab.studies.search.find import find_cue
-from cuelab.tasks import Task
-from cuelab.text.escapes import pasteable
+from cuelab.studies.study import Study, subject
 
 
+def _message(winner: SearchWinner, trials: Sequence[Trial]) -> str:
+    tried = trials[1::2]
+    clauses = []
+    if helps := [found.task for found in tried if found.helps]:
+        clauses.append(f"helps on {', '.join(helps)}")
+    if rest := [found.task for found in tried if not found.helps]:
+        clauses.append(f"is not shown to help on {', '.join(rest)}")
+    return (
+        f"The cue {tried[0].name}, found on {winner.task}, {' and '.join(clauses)}, by the 95% "
+        "intervals."
+    )
+
+
+@public(RunSettings, EngineSettings)
 def transfer_cue(
-    engine: Engine,
-    tasks: Sequence[Task],
+    model: Model,
+    tasks: Annotated[Sequence[TaskLike], Option("--task", task=True)],
     *,
     cue_from: PathLike | None = None,
     problems: int | None = 100,
     rollouts: int | None = None,
-    **options: Any,
+    **options: Unpack[RunOptions],
 ) -> CueEffects:
-    """Search the first task, or take the search in `cue_from`, and score its winner on each task.
+    """Test whether a cue found on one task helps on others.
 
-    The problems that chose the winner are left out of every task.
+    Args:
+        model: A Hub name, a model folder or an adapter folder.
+        tasks: The task to search, and then each further one to test on. Repeatable.
+        cue_from: A search that is already done. The problems that chose its winner are left out.
+        problems: Problems of each task to test on.
+        rollouts: Rollouts of each (4 on a CPU, else 16).
     """
-    names, settings = [task.name for task in tasks], Options(**options)
+    loaded = list(map(load_task, tasks))
+    names = [task.name for task in loaded]
     if len(set(names)) < len(names) or len(names) < (1 if cue_from else 2):
         raise CuelabError("Give two or more different tasks, or --cue-from and one or more.")
-    with study_folder("transfer", names, settings, repr(engine.info), str(cue_from)) as run:
-        search = (
-            cue_from
-            or find_cue(engine, tasks[0], **vars(replace(settings, out=run.path / "search"))).run
-        )
+    for task in loaded:
+        task.require_labels("Testing a cue's transfer")
+    engine = open_model(model, EngineSettings.take(options))
+    winner = read_search(cue_from, engine.tokenizer) if cue_from else None
+    about = subject([engine], loaded[:1], prompt=winner and winner.baseline.identity.digest)
+    study = Study("transfer", names[:1], RunSettings.take(options), about)
+
+    with study.open():
+        if winner is None:
+            search = find_cue(engine, loaded[0], settings=study.inner_settings("search"))
+            winner = read_search(search.run, engine.tokenizer)
         trials = []
-        for task in tasks:
-            own = vars(replace(settings, out=run.path / folder_name(["on", task.name])))
-            done = evaluate(
-                engine, task, cue_from=search, problems=problems, rollouts=rollouts, **own
+        for task in loaded:
+            experiment = study.experiment(
+                f"on-{task.name}",
+                engine,
+                task,
+                command="eval",
+                inherited=winner.baseline,
+                seen=winner.selected_on,
             )
-            plain, cued = planned_rollouts(Run(done.run))
-            cue, detail = done.conditions[1].cue, f"{len(plain)} problems"
-            trials.append(trial("no cue", task.name, plain, plain, done.run, ""))
-            trials.append(trial(pasteable(cue), task.name, cued, plain, done.run, cue, detail))
-        helps = [found.task for found in trials if found.helps]
-        rest = [name for name in names if name not in helps]
-        said = [f"helps on {', '.join(helps)}"] * bool(helps) + [
-            f"is not shown to help on {', '.join(rest)}"
-        ] * bool(rest)
-        message = (
-            f"The cue {pasteable(cue)}, found on {Run(search).manifest['tasks'][0]}, "
-            f"{' and '.join(said)}, by the 95% intervals."
+            changed = experiment.condition(winner.changes)
+            _, tables = study.evaluate(experiment, [changed], problems=problems, rollouts=rollouts)
+            plain, detail = tables[0], f"{len(tables[0])} problems"
+            trials.append(trial(study, "no cue", task.name, plain, cue=""))
+            trials.append(
+                trial(
+                    study,
+                    changed.name,
+                    task.name,
+                    tables[-1],
+                    plain,
+                    cue=changed.cue,
+                    detail=detail,
+                )
+            )
+        result = CueEffects(
+            title="Transfer", trials=trials, message=_message(winner, trials), run=str(study.folder)
         )
-        result = CueEffects("Transfer", trials, {}, message, None, str(run.path))
-        run.write_result(result.to_dict())
-        return result
+        return study.finish(result)

@@ -12,10 +12,11 @@ from cuelab.core.stats import Array, turns
 from cuelab.core.types import Problem
 from cuelab.engines.protocol import Inspectable
 from cuelab.studies.lineage.result import Drift
+from cuelab.tasks.templates import render_prompt
 from cuelab.text.lexicon import Marker, row_names
 from cuelab.text.tokenizer import Tokenizer
 from cuelab.traces.responses import Responses, Source, problem_hashes
-from cuelab.traces.run_source import RunSource, stored_template
+from cuelab.traces.run_source import RunSource
 from cuelab.traces.tally import own_occurrences
 
 log = logging.getLogger(__name__)
@@ -52,9 +53,9 @@ def _candidates(
 
 def _prompt_ids(source: Source, prompt: str | None, tokenizer: Tokenizer) -> tuple[int, ...]:
     if prompt and isinstance(source, RunSource):
-        template = stored_template(source.run)
-        if not template.chat:
-            return tokenizer.encode_prompt(template.render(Problem(prompt), tokenizer))
+        baseline = source.run.manifest.baseline
+        if baseline and not baseline.loaded_template.chat:
+            return tokenizer.encode_prompt(render_prompt(baseline, Problem(prompt), tokenizer))
     return tokenizer.encode_prompt(f"{prompt}\n\n" if prompt else "")
 
 

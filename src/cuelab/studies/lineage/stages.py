@@ -1,94 +1,138 @@
-"""Turn each stage's runs, logs or checkpoint into sources of responses."""
+"""Turn each stage's runs, logs or checkpoint into sources of responses.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+Stages that are models all answer the same problems under the same prompt, so that a difference
+between them comes from the weights.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cuelab.core.errors import CuelabError
-from cuelab.engines.load import Model, open_model
-from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.options import Options
-from cuelab.runs.run import Run, differences, folder_name
-from cuelab.studies.checkpoints import describe, is_model
+from cuelab.core.identity import Identity
+from cuelab.engines import Engine
+from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
+from cuelab.evaluation.seen import training_history
+from cuelab.runs.run import Run, folder_name
+from cuelab.studies.models import describe, is_model, trained_on
+from cuelab.studies.study import Study
 from cuelab.tasks import Task
 from cuelab.traces.responses import Fields, Source
 from cuelab.traces.run_source import RunSource
 from cuelab.traces.sources import open_source
 
-_DECODING = ("temperature", "top_p", "max_tokens", "template", "examples", "system")
+Stages = Mapping[str, Sequence[Model]]
+
+_DECODING = ("temperature", "top_p", "max_tokens")
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """Some of a stage's responses."""
+
     stage: str
     source: Source
     benchmark: str = ""  # of a run; a log's may be in a column
     seed: int | None = None
 
 
-@dataclass
-class Gatherer:
-    tasks: Sequence[Task]
-    seeds: int
-    problems: int | None
-    rollouts: int | None
-    options: Options
-    fields: Fields
-    by: Sequence[str]
-    engine_options: Mapping[str, Any] | None
-    generated_tokens: int = 0
+def _of_run(stage: str, run: Run) -> Part:
+    """Only the rollouts of its baseline, if it has any: a cue changes what follows it."""
+    baseline = run.manifest.baseline
+    plain = {name for name, condition in run.manifest.conditions.items() if condition == baseline}
+    source = RunSource(run, conditions=plain or None)
+    return Part(stage, source, run.manifest.tasks[0], run.settings["seed"])
 
-    def check(self, stages: Mapping[str, Sequence[Model]]) -> None:
-        """Before any stage is sampled."""
-        for name, source in ((name, s) for name, sources in stages.items() for s in sources):
-            if not is_model(source):
-                open_source(describe(source), self.fields)
-            elif not self.tasks:
+
+def stored_parts(stages: Stages, fields: Fields, by: Sequence[str]) -> list[Part]:
+    """Of the sources that are runs or logs."""
+    parts = []
+    for stage, sources in stages.items():
+        for source in sources:
+            if is_model(source):
+                continue
+            path = Path(describe(source)).expanduser()
+            if Run.exists(path):
+                parts.append(_of_run(stage, Run(path)))
+            else:
+                parts.append(Part(stage, open_source(path, fields, by)))
+    return parts
+
+
+def stage_models(stages: Stages, tasks: Sequence[Task]) -> dict[str, Model]:
+    models = {}
+    for stage, sources in stages.items():
+        for source in filter(is_model, sources):
+            if stage in models:
+                raise CuelabError("A stage can have several runs or logs, but only one model.")
+            if not tasks:
                 raise CuelabError(
                     f"{describe(source)} is not a run or a log. To sample it as the model of the "
-                    f"stage {name!r}, give --task."
+                    f"stage {stage!r}, give --task."
                 )
-            else:
-                open_model(source, self.engine_options)
-        if any(sum(map(is_model, sources)) > 1 for sources in stages.values()):
-            raise CuelabError("A stage can have several runs or logs, but only one model.")
+            models[stage] = source
+    return models
 
-    def _of_run(self, stage: str, run: Run) -> Part:
-        """Only its uncued rollouts, if it has any: a cue changes what follows it."""
-        uncued = {name for name, c in run.manifest["conditions"].items() if not c["cue"]}
-        source = RunSource(run, conditions=uncued or None)
-        return Part(stage, source, run.manifest["tasks"][0], run.settings["seed"])
 
-    def parts(self, stage: str, source: Model, folder: Path) -> Iterator[Part]:
-        if not is_model(source):
-            path = Path(describe(source)).expanduser()
-            is_run = Run.exists(path)
-            yield (
-                self._of_run(stage, Run(path))
-                if is_run
-                else Part(stage, open_source(path, self.fields, self.by))
-            )
-            return
-        engine = open_model(source, self.engine_options)
-        for task in self.tasks:
-            for seed in range(self.options.seed, self.options.seed + self.seeds):
-                out = folder / folder_name([stage, task.name, f"seed{seed}"])
-                options = vars(replace(self.options, seed=seed, out=out))
-                done = evaluate(
-                    engine, task, problems=self.problems, rollouts=self.rollouts, **options
+def unloaded(models: Mapping[str, Model], settings: EngineSettings) -> list[Engine]:
+    """Opening loads no weights, and finds a mistyped name before any stage is sampled."""
+    return [open_model(model, settings) for model in models.values()]
+
+
+def sample_stages(
+    study: Study,
+    models: Mapping[str, Model],
+    engine_settings: EngineSettings,
+    tasks: Sequence[Task],
+    *,
+    seeds: int,
+    problems: int | None,
+    rollouts: int | None,
+) -> list[Part]:
+    """The prompt is by default the one that the last stage was trained under."""
+    engines = unloaded(models, engine_settings)
+    seen = trained_on(engines)
+    trained = [training_history(engine.info).condition for engine in engines]
+    inherited = next(
+        (condition.without_cue() for condition in reversed(trained) if condition), None
+    )
+    del engines
+
+    parts = []
+    first_seed = study.settings.seed
+    for stage, model in models.items():
+        engine = open_next_model(model, engine_settings)
+        for task in tasks:
+            for seed in range(first_seed, first_seed + seeds):
+                experiment = study.experiment(
+                    folder_name([stage, task.name, f"seed{seed}"]),
+                    engine,
+                    task,
+                    command="eval",
+                    inherited=inherited,
+                    seen=seen,
+                    seed=seed,
                 )
-                self.generated_tokens += done.generated_tokens
-                yield self._of_run(stage, Run(out))
+                study.evaluate(experiment, problems=problems, rollouts=rollouts)
+                study.notes += experiment.notes
+                parts.append(_of_run(stage, Run(experiment.folder)))
+        del engine, experiment
+    return parts
+
+
+def _decoding(run: Run) -> Identity:
+    assert run.manifest.baseline
+    prompt = run.manifest.baseline.identity.values
+    shown = {name: prompt.get(name) for name in ("template", "examples", "system", "instruction")}
+    return Identity({name: run.settings[name] for name in _DECODING} | shown)
 
 
 def unlike(parts: Sequence[Part]) -> list[str]:
     """Rates are comparable only where the stages were decoded alike."""
-    runs = [(p.stage, p.source.run.settings) for p in parts if isinstance(p.source, RunSource)]
-    decoding = [(stage, {name: settings[name] for name in _DECODING}) for stage, settings in runs]
-    notes = [
-        f"{stage} was decoded with {changed} as {decoding[0][0]} was."
-        for stage, settings in decoding[1:]
-        if (changed := differences(settings, decoding[0][1]))
-    ]
-    return list(dict.fromkeys(notes))
+    runs = [(part.stage, part.source.run) for part in parts if isinstance(part.source, RunSource)]
+    notes = []
+    for stage, run in runs[1:]:
+        first_stage, first_run = runs[0]
+        if changed := _decoding(first_run).differences(_decoding(run).values):
+            notes.append(f"{stage} was decoded with {changed} as {first_stage} was.")
+    return notes

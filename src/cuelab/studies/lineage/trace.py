@@ -1,35 +1,69 @@
-"""`cuelab lineage`."""
+"""`cuelab lineage`: where along a model's stages a marker arrived, and what RL did to it."""
 
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
+from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
-from cuelab.engines.load import Model, open_model
+from cuelab.core.settings import Option, public
+from cuelab.engines.load import EngineSettings, Model, open_next_model
 from cuelab.engines.protocol import require_inspectable
-from cuelab.evaluation.options import Options
-from cuelab.studies.checkpoints import describe, is_model, named, study_folder
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskLike, load_task
 from cuelab.studies.lineage import drift
 from cuelab.studies.lineage.change import default_start, describe_stage, find_change
 from cuelab.studies.lineage.result import Drift, Finding, Lineage
-from cuelab.studies.lineage.stages import Gatherer, Part, unlike
-from cuelab.tasks import Task
+from cuelab.studies.lineage.stages import (
+    Part,
+    sample_stages,
+    stage_models,
+    stored_parts,
+    unlike,
+    unloaded,
+)
+from cuelab.studies.models import describe, named
+from cuelab.studies.study import Study, subject
 from cuelab.text.counting import load_counter
 from cuelab.text.lexicon import ANY, Marker, choose_markers
 from cuelab.traces.markers import read_source
-from cuelab.traces.responses import Fields
+from cuelab.traces.responses import FieldOptions, Fields
 from cuelab.traces.tally import Tally, joined
 from cuelab.traces.usage import THRESHOLD, cautions
 
 Counted = list[tuple[Part, Tally]]
 
 
+class LineageOptions(RunOptions, FieldOptions, total=False):
+    """The fields of `RunSettings`, `EngineSettings` and `Fields`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Question:
+    """Whether `markers` changed from the stage `start`, at which RL began if `is_rl`."""
+
+    markers: tuple[Marker, ...]
+    start: str
+    is_rl: bool
+    last: str
+    threshold: float
+
+    @property
+    def word(self) -> str:
+        return self.markers[0].name if len(self.markers) == 1 else ANY
+
+    @property
+    def in_words(self) -> str:
+        return repr(self.word) if len(self.markers) == 1 else "the set of markers"
+
+
 def _count(parts: Sequence[Part], markers: tuple[Marker, ...], tokenizer: str | None) -> Counted:
-    counter, counted = load_counter(os.fspath(tokenizer)) if tokenizer else None, Counted()
+    counter = load_counter(os.fspath(tokenizer)) if tokenizer else None
+    counted = []
     for part in parts:
         whole = read_source(part.source, markers, counter, tokenizer)
         if whole.tokens.min() < 0 or not whole.tokens.any():
@@ -42,37 +76,92 @@ def _count(parts: Sequence[Part], markers: tuple[Marker, ...], tokenizer: str | 
     return counted
 
 
-def _compare(counted: Counted, word: str, start: str, is_rl: bool, threshold: float) -> Finding:
+def _answer(question: _Question, counted: Counted) -> Finding:
     seeds: dict[str, dict[int | None, list[Tally]]] = defaultdict(lambda: defaultdict(list))
-    sources: dict[str, dict[str, None]] = defaultdict(dict)
+    sources: dict[str, list[str]] = defaultdict(list)
     for part, tally in counted:
         seeds[part.stage][part.seed].append(tally)
-        sources[part.stage][part.source.name] = None
-    by_seed = {name: list(map(joined, parts.values())) for name, parts in seeds.items()}
-    stages = [describe_stage(n, list(sources[n]), by_seed[n], threshold) for n in by_seed]
-    tallies = {name: joined(parts) for name, parts in by_seed.items()}
-    return find_change(word, stages, tallies, start, is_rl, threshold)
-
-
-def _overlap(counted: Counted, start: str, last: str) -> list[str]:
-    before, after = (
-        np.unique(np.concatenate([t.problem for part, t in counted if part.stage == name]))
-        for name in (start, last)
+        if part.source.name not in sources[part.stage]:
+            sources[part.stage].append(part.source.name)
+    stages, tallies = [], {}
+    for name, own in seeds.items():
+        by_seed = list(map(joined, own.values()))
+        stages.append(describe_stage(name, sources[name], by_seed, question.threshold))
+        tallies[name] = joined(by_seed)
+    return find_change(
+        question.in_words, stages, tallies, question.start, question.is_rl, question.threshold
     )
+
+
+def _by_benchmark(question: _Question, counted: Counted) -> dict[str, Finding]:
+    """Empty if there is only one."""
+    findings = {}
+    for benchmark in dict.fromkeys(part.benchmark for part, _ in counted if part.benchmark):
+        own = [(part, tally) for part, tally in counted if part.benchmark == benchmark]
+        has_both_ends = {question.start, question.last} <= {part.stage for part, _ in own}
+        if has_both_ends and len(own) < len(counted):
+            findings[benchmark] = _answer(question, own)
+    return findings
+
+
+def _overlap(question: _Question, counted: Counted) -> list[str]:
+    def problems(stage: str) -> Any:
+        return np.unique(np.concatenate([t.problem for part, t in counted if part.stage == stage]))
+
+    before, after = problems(question.start), problems(question.last)
     if np.array_equal(before, after):
         return []
-    shared = len(np.intersect1d(before, after))
     return [
-        f"{start} has {len(before):,} problems and {last} has {len(after):,}, of which they share "
-        f"{shared:,}. The difference may come from the problems."
+        f"{question.start} has {len(before):,} problems and {question.last} has {len(after):,}, of "
+        f"which they share {len(np.intersect1d(before, after)):,}. The difference may come from "
+        "the problems."
     ]
 
 
+def _drifts(
+    study: Study,
+    question: _Question,
+    parts: Sequence[Part],
+    whole: Finding,
+    encoder: tuple[Model, EngineSettings] | None,
+    occurrences: int,
+) -> dict[str, Drift]:
+    if encoder is None:
+        study.notes.append(f"Drift needs the model of {question.start}: --encoder.")
+        return {}
+    drifts: dict[str, Drift] = {}
+    enough = [stage.name for stage in whole.stages if stage.marker.count >= drift.LEAST]
+    if question.start in enough and len(enough) > 1:
+        engine = require_inspectable(open_next_model(*encoder), "Drift")
+        sources = {name: [part.source for part in parts if part.stage == name] for name in enough}
+        drifts = drift.measure_drift(
+            engine, sources, question.start, question.markers, occurrences, study.settings.seed
+        )
+    if len(drifts) < 2:
+        study.notes.append(
+            f"Drift needs {drift.LEAST} occurrences at {question.start} and at another stage."
+        )
+    return drifts
+
+
+def _question(
+    names: Sequence[str], words: str | Sequence[str], rl_from: str | None, threshold: float
+) -> _Question:
+    if len(names) < 2:
+        raise CuelabError("A lineage needs at least two stages, in order: base=... rl=...")
+    require_between("--threshold", threshold, 0, 1000, above=True)
+    start, is_rl = (rl_from, True) if rl_from else default_start(names)
+    require_choice("--rl-from", start, names[:-1])
+    markers = choose_markers(() if listed(words) == [ANY] else words)
+    return _Question(markers=markers, start=start, is_rl=is_rl, last=names[-1], threshold=threshold)
+
+
+@public(Fields, RunSettings, EngineSettings)
 def trace_lineage(
-    stages: Mapping[str, Any] | Sequence[Model],
-    tasks: Task | Sequence[Task] = (),
+    stages: Annotated[Mapping[str, Any] | Sequence[Model], Option(several=True)],
+    tasks: Annotated[TaskLike | Sequence[TaskLike], Option("--task", task=True)] = (),
     *,
-    words: str | Sequence[str] = "wait",
+    words: Annotated[str | Sequence[str], Option("--word")] = "wait",
     rl_from: str | None = None,
     seeds: int = 1,
     problems: int | None = None,
@@ -82,90 +171,76 @@ def trace_lineage(
     threshold: float = THRESHOLD,
     encoder: Model | None = None,
     occurrences: int = 500,
-    fields: Fields | None = None,
-    engine_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[LineageOptions],
 ) -> Lineage:
-    """Follow a marker through stages, in order: each a run, a log, a model, or a list of runs.
+    """Find where along a model's stages a marker arrived, and what RL did to it.
 
-    Models are sampled on `tasks`. Several `words` are counted together, and "any" is the lexicon.
-    `rl_from` is the stage at which RL began. `by` is the logs' column of benchmarks. `encoder`
-    is the model whose hidden states measure drift, by default that of `rl_from`; 0 `occurrences`
-    leave drift out. `options` are the fields of `Options`.
+    Args:
+        stages: NAME=SOURCE, in order. A source is a run, a log, or MODEL[@REVISION] to sample.
+            Repeat a name to give its stage several runs or logs.
+        tasks: A benchmark or file to sample the models on. Repeatable.
+        words: The marker. Several are counted together, and "any" is the lexicon.
+        rl_from: The stage at which RL began. By default it is the one before the first that is
+            named like rl or grpo, or else the first.
+        seeds: Decoding seeds for each model.
+        problems: Use a fixed random subset of each task.
+        rollouts: Rollouts of each problem (4 on a CPU, else 16).
+        tokenizer: The model's Hub name or folder, to count the tokens of logs.
+        by: The logs' column that names the benchmark.
+        threshold: The rate per 1,000 tokens from which a marker is present.
+        encoder: The model whose hidden states measure drift. By default, that of --rl-from.
+        occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
     """
-    given, settings = named(stages), Options(**options)
-    names, tasks = list(given), [tasks] if isinstance(tasks, Task) else list(tasks)
-    if len(names) < 2:
-        raise CuelabError("A lineage needs at least two stages, in order: base=... rl=...")
-    if len({task.name for task in tasks}) < len(tasks):
+    given, loaded = named(stages), list(map(load_task, listed(tasks)))
+    names, engine_settings = list(given), EngineSettings.take(options)
+    question = _question(names, words, rl_from, threshold)
+    if len({task.name for task in loaded}) < len(loaded):
         raise CuelabError("Two of the tasks have the same name.")
     require_count("--seeds", seeds, most=100)
     require_count("--occurrences", occurrences or None, drift.LEAST, 10_000)
-    require_between("--threshold", threshold, 0, 1000, above=True)
-    start, is_rl = (rl_from, True) if rl_from else default_start(names)
-    require_choice("--rl-from", start, names[:-1])
-    markers = choose_markers(() if words in (ANY, [ANY], (ANY,)) else words)
-    word = repr(markers[0].name) if len(markers) == 1 else "the set of markers"
-    gatherer = Gatherer(
-        tasks,
-        seeds,
-        problems,
-        rollouts,
-        settings,
-        fields or Fields(),
-        [by] if by else [],
-        engine_options,
-    )
-    gatherer.check(given)
-    encoder = encoder or next(filter(is_model, given[start]), None)
-    placed = {k: v for k, v in (engine_options or {}).items() if k in ("dtype", "device")}
+    models = stage_models(given, loaded)
+    parts = stored_parts(given, Fields.take(options), listed(by or ()))
+    sources = {name: list(map(describe, given[name])) for name in names if name not in models}
+    about = subject(unloaded(models, engine_settings), loaded, stages=names, sources=sources)
+    study = Study("lineage", names, RunSettings.take(options), about)
 
-    identity = {name: list(map(describe, sources)) for name, sources in given.items()}
-    more = identity, [task.name for task in tasks], repr(engine_options)
-    with study_folder("lineage", names, settings, *more) as run:
-        parts = [
-            p for n in names for source in given[n] for p in gatherer.parts(n, source, run.path)
-        ]
-        counted = _count(parts, markers, tokenizer)
-        whole = _compare(counted, word, start, is_rl, threshold)
-        notes = [*unlike(parts), *_overlap(counted, start, names[-1])]
-        notes += [f"{part.stage}: {note}" for part in parts for note in part.source.notes]
-        notes += [
-            f"{s.name}: {n}" for s in whole.stages for n in cautions(word.strip("'"), s.marker)
-        ]
-
-        benchmarks = {}
-        for benchmark in dict.fromkeys(part.benchmark for part, _ in counted if part.benchmark):
-            own = [(part, tally) for part, tally in counted if part.benchmark == benchmark]
-            if {start, names[-1]} <= {part.stage for part, _ in own} and len(own) < len(counted):
-                benchmarks[benchmark] = _compare(own, word, start, is_rl, threshold)
-
-        drifts: dict[str, Drift] = {}
-        enough = [stage.name for stage in whole.stages if stage.marker.count >= drift.LEAST]
-        if occurrences and encoder and start in enough and len(enough) > 1:
-            engine = open_model(encoder, placed | {"engine": "embedded"})
-            sources = {name: [p.source for p in parts if p.stage == name] for name in enough}
-            inspected = require_inspectable(engine, "Drift")
-            drifts = drift.measure_drift(
-                inspected, sources, start, markers, occurrences, settings.seed
-            )
-        if occurrences and len(drifts) < 2:
-            lacking = f"{drift.LEAST} occurrences at {start} and at another stage"
-            notes.append(
-                f"Drift needs {lacking if encoder else f'the model of {start}: --encoder'}."
-            )
-
-        stated = [replace(stage, drift=drifts.get(stage.name)) for stage in whole.stages]
-        result = Lineage(
-            **vars(replace(whole, stages=stated)),
-            word=markers[0].name if len(markers) == 1 else ANY,
-            threshold=threshold,
-            rl_from=start,
-            benchmarks=benchmarks,
-            notes=list(dict.fromkeys(notes)),
-            generated_tokens=gatherer.generated_tokens,
-            run=str(run.path),
+    with study.open() as run:
+        parts += sample_stages(
+            study,
+            models,
+            engine_settings,
+            loaded,
+            seeds=seeds,
+            problems=problems,
+            rollouts=rollouts,
         )
-        run.write_table("stages", map(asdict, result.stages))
-        run.write_result(result.to_dict())
-        return result
+        parts.sort(key=lambda part: names.index(part.stage))
+        counted = _count(parts, question.markers, tokenizer)
+        whole = _answer(question, counted)
+        study.notes += [*unlike(parts), *_overlap(question, counted)]
+        study.notes += [f"{part.stage}: {note}" for part in parts for note in part.source.notes]
+        for stage in whole.stages:
+            notes = cautions(question.in_words.strip("'"), stage.marker)
+            study.notes += [f"{stage.name}: {note}" for note in notes]
+
+        drifts = {}
+        if occurrences:
+            encoder = encoder or models.get(question.start)
+            placed = EngineSettings(
+                engine="embedded", dtype=engine_settings.dtype, device=engine_settings.device
+            )
+            opened = (encoder, placed) if encoder else None
+            drifts = _drifts(study, question, parts, whole, opened, occurrences)
+        with_drift = [replace(stage, drift=drifts.get(stage.name)) for stage in whole.stages]
+        run.write_table("stages", map(asdict, with_drift))
+        result = Lineage(
+            **vars(replace(whole, stages=with_drift)),
+            word=question.word,
+            threshold=threshold,
+            rl_from=question.start,
+            benchmarks=_by_benchmark(question, counted),
+            notes=study.all_notes(),
+            generated_tokens=study.generated_tokens,
+            run=str(study.folder),
+        )
+        return study.finish(result)

@@ -1,33 +1,35 @@
-"""`cuelab prime`."""
+"""`cuelab prime`: train under several prompts, and test every result under every prompt."""
 
-import gc
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
+from cuelab.core.arguments import listed
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.stats import seeded_interval
-from cuelab.engines import load_engine
-from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.scores import accuracies
-from cuelab.evaluation.summary import planned_rollouts
-from cuelab.io.files import PathLike
-from cuelab.runs.run import Run, folder_name
-from cuelab.studies.checkpoints import study_folder
+from cuelab.core.settings import Option, public
+from cuelab.core.stats import Array, seeded_interval
+from cuelab.engines.load import EngineSettings, Model, model_folder, open_next_model
+from cuelab.evaluation.sampler import Rollouts
+from cuelab.evaluation.scores import accuracies, scored_in_all
+from cuelab.evaluation.seen import history_in
+from cuelab.evaluation.tasks import TaskArgument, TaskLike, load_task
+from cuelab.runs import Run
 from cuelab.studies.priming.contrasts import Key, contrasts, summary
 from cuelab.studies.priming.result import INSTRUCTION, UNTRAINED, ZERO_SHOT, Cell, Priming
+from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
 from cuelab.tasks.examples import load_examples
-from cuelab.traces.behaviours import Habits, add_responses
-from cuelab.traces.run_source import RunSource
-from cuelab.training.curriculum import held_out
-from cuelab.training.recipe import STEPWISE, Recipe, make_recipe
-from cuelab.training.train import for_checkpoint, train
+from cuelab.traces.behaviours import Habits
+from cuelab.training.curriculum import held_out_count
+from cuelab.training.recipe import STEPWISE, Preset, Recipe, TrainOptions, make_recipe
+from cuelab.training.result import Training
+from cuelab.training.train import checkpoint_model, run_training
 
 PROMPTS = (ZERO_SHOT, INSTRUCTION, "propose-verify")
 SEARCH = (
@@ -36,129 +38,228 @@ SEARCH = (
 )
 
 
-def _short(name: str) -> str:
-    return "+".join(Path(part).stem for part in name.split("+"))
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    """`prompts` are by their short names. The first task is the one that is trained on."""
+
+    model: str
+    engine_settings: EngineSettings
+    recipe: Recipe
+    prompts: dict[str, Condition]
+    tasks: list[Task]
+    test_problems: int | None
+    seeds: range
 
 
-def _prompt(name: str, recipe: Recipe, instruction: str) -> dict[str, Any]:
+def _prompt(name: str, recipe: Recipe, instruction: str) -> Condition:
     """The instruction asks in words for what an example shows."""
+    short = "+".join(Path(part).stem for part in name.split("+"))
     if name == INSTRUCTION:
-        if recipe.template != "chat":
-            raise CuelabError("The instruction is a system message, so it needs --template chat.")
-        return {"system": f"{recipe.system or ''} {instruction}".strip()}
-    examples = () if name == ZERO_SHOT else tuple(name.split("+"))
-    for example in examples:
+        return Condition(name=short, system=f"{recipe.system or ''} {instruction}".strip())
+    if name == ZERO_SHOT:
+        return Condition(name=short)
+    for example in name.split("+"):
         load_examples(example)
-    return {"example": examples}
+    return Condition(name=short, examples=tuple(name.split("+")))
 
 
-def _cell(key: Key, runs: list[Run], solutions: list[str]) -> tuple[Cell, Any]:
-    tables, habits = [planned_rollouts(run)[-1] for run in runs], Habits(solutions)
-    right = np.array(list(map(accuracies, tables)))
-    for run in runs:
-        for batch in RunSource(run, conditions=run.manifest["plan"]["conditions"][-1:]).batches():
-            add_responses(habits, batch, range(len(batch.texts)))
-    capped = np.mean([r.finish == "length" for table in tables for row in table for r in row])
-    interval, by_seed = seeded_interval(right, (0.0, 1.0)), right.mean(1).tolist()
-    return Cell(*key, float(right.mean()), interval, by_seed, float(capped), habits.means()), right
+def _solutions(prompt: Condition | None) -> list[str]:
+    names = prompt.examples if prompt and prompt.examples else ()
+    return [example.solution for name in names for example in load_examples(str(name))]
 
 
-def study_priming(
-    model: PathLike,
-    task: Task,
-    prompts: Sequence[str] = PROMPTS,
-    *,
-    transfer: Task | Sequence[Task] = (),
-    seeds: int = 1,
-    test_rollouts: int = 4,
-    instruction: str = SEARCH,
-    preset: str | None = None,
-    engine_options: Mapping[str, Any] | None = None,
-    **settings: Any,
+def _train(study: Study, plan: _Plan) -> dict[str, list[Training]]:
+    """By prompt and seed. A study that is asked for more test problems keeps its first split."""
+    first = study.inner_folder(next(iter(plan.prompts)), f"seed{plan.seeds[0]}")
+    recipe = plan.recipe
+    if Run.exists(first):
+        recipe = replace(recipe, test_problems=Run(first).settings["test_problems"])
+    trainings = defaultdict(list)
+    for seed in plan.seeds:
+        for name, prompt in plan.prompts.items():
+            own = replace(
+                recipe,
+                example=[str(example) for example in prompt.examples or ()],
+                system=prompt.system or recipe.system,
+                seed=seed,
+                out=study.inner_folder(name, f"seed{seed}"),
+            )
+            done = run_training(plan.model, plan.tasks[0], own, plan.engine_settings, test=False)
+            trainings[name].append(done)
+            study.notes += [f"{name}: {note}" for note in done.notes]
+    return dict(trainings)
+
+
+def _test(
+    study: Study, plan: _Plan, trainings: dict[str, list[Training]], rollouts: int
+) -> dict[Key, list[Rollouts]]:
+    """Every model under every prompt, on problems that no model was trained on. By seed."""
+    every = [done for seeds in trainings.values() for done in seeds]
+    seen = frozenset().union(*(history_in(Path(d.adapter).resolve()).problems for d in every))
+    cap = Run(every[0].run).settings["max_tokens"]
+    models = [(UNTRAINED, UNTRAINED, plan.seeds[0], (plan.model, plan.engine_settings))]
+    for name, seeds in trainings.items():
+        for seed, done in zip(plan.seeds, seeds, strict=True):
+            model = checkpoint_model(plan.model, plan.engine_settings, done.adapter)
+            models.append((name, f"{name}-seed{seed}-{len(done.steps)}", seed, model))
+
+    results = defaultdict(list)
+    for trained, label, seed, model in models:
+        engine = open_next_model(*model)
+        for task in plan.tasks:
+            experiment = study.experiment(
+                f"{label}-test-{task.name}",
+                engine,
+                task,
+                command="eval",
+                seen=seen,
+                max_tokens=cap,
+                seed=seed,
+            )
+            conditions = list(map(experiment.condition, plan.prompts.values()))
+            pool = experiment.unseen(conditions=conditions)
+            problems = pool[: held_out_count(task, plan.test_problems)]
+            experiment.check_room(problems, conditions)
+            with experiment.open() as sampler:
+                sampler.progress.plan(f"Testing {label}")
+                tables = sampler.tables(problems, conditions, rollouts)
+            for tested, table in zip(plan.prompts, tables, strict=True):
+                results[task.name, trained, tested].append(table)
+        del engine, experiment, sampler
+    return dict(results)
+
+
+def _measures(tables: Sequence[Rollouts], solutions: list[str]) -> dict[str, float | None]:
+    habits = Habits(solutions)
+    for table in tables:
+        run = Run(table[0][0].run)
+        texts = {row["id"]: row["text"] for row in run.table("problems")}
+        rollouts = [run.read(record) for row in table for record in row]
+        problems = [texts[rollout.problem] for rollout in rollouts]
+        habits.add([rollout.text for rollout in rollouts], problems, problems)
+    return habits.means()
+
+
+def _accuracies(results: dict[Key, list[Rollouts]], task: str) -> dict[Key, Array]:
+    """[seeds, P] for each cell of a task, on the problems that have a score in all of them."""
+    keys = [key for key in results if key[0] == task]
+    arrays = [np.array(list(map(accuracies, results[key]))) for key in keys]
+    return dict(zip(keys, scored_in_all(*arrays), strict=True))
+
+
+def _analyse(
+    study: Study,
+    plan: _Plan,
+    trainings: dict[str, list[Training]],
+    results: dict[Key, list[Rollouts]],
 ) -> Priming:
-    """Train under each prompt, and test each result, and the untrained model, under each.
+    right: dict[Key, Array] = {}
+    for task in plan.tasks:
+        right |= _accuracies(results, task.name)
+    cells = []
+    for (task_name, trained, tested), tables in results.items():
+        values = right[task_name, trained, tested]
+        # Copying is from the example that is in view, or else from the one that training showed.
+        solutions = _solutions(plan.prompts[tested]) or _solutions(plan.prompts.get(trained))
+        finishes = [record.finish for table in tables for row in table for record in row]
+        cell = Cell(
+            task=task_name,
+            trained=trained,
+            tested=tested,
+            accuracy=float(values.mean()),
+            interval=seeded_interval(values, (0.0, 1.0)),
+            by_seed=values.mean(1).tolist(),
+            capped=finishes.count("length") / len(finishes),
+            measures=_measures(tables, solutions),
+        )
+        cells.append(cell)
+    found = contrasts(right, [task.name for task in plan.tasks], list(plan.prompts))
+    return Priming(
+        model=plan.model,
+        seeds=len(plan.seeds),
+        problems={key[0]: values.shape[1] for key, values in right.items()},
+        cells=cells,
+        contrasts=found,
+        curves={name: [done.steps for done in seeds] for name, seeds in trainings.items()},
+        message=summary(found, len(plan.seeds)),
+        notes=study.all_notes(),
+        run=str(study.folder),
+    )
 
-    A prompt is "zero-shot", "instruction", or examples by name or file, joined by "+". `transfer`
-    are other tasks to test on. `settings` are as for `train`; the template defaults to chat.
-    """
-    require_count("--seeds", seeds, most=100)
-    require_count("--test-rollouts", test_rollouts)
-    recipe, placed = make_recipe(preset, settings), engine_options or {}
-    if recipe.template is None:
-        recipe = replace(recipe, template="chat", system=recipe.system or STEPWISE)
-    if recipe.example or recipe.cue:
+
+def _check(plan: _Plan, prompts: Sequence[str]) -> None:
+    recipe = plan.recipe
+    if recipe.example or recipe.cue or recipe.conditions:
         raise CuelabError("Name the examples with --prompt. For cues, use `cuelab train`.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise CuelabError("The study runs in one process. To spread training, use `cuelab train`.")
-    shown = {_short(name): _prompt(name, recipe, instruction) for name in prompts}
-    if len(shown) < len(set(prompts)):
+    if len(plan.prompts) < len(set(prompts)):
         raise CuelabError("Two of the prompts' files have the same name.")
-    tasks = [task, *([transfer] if isinstance(transfer, Task) else transfer)]
-    tests = {t.name: replace(t, problems=tuple(held_out(t, recipe.test_problems))) for t in tasks}
-    if not shown or len(tests) < len(tasks) or min(len(t.problems) for t in tests.values()) < 2:
+    names = {task.name for task in plan.tasks}
+    fewest = min(held_out_count(task, plan.test_problems) for task in plan.tasks)
+    if not plan.prompts or len(names) < len(plan.tasks) or fewest < 2:
         raise CuelabError(
             "The study needs a prompt, and distinct tasks with 2 or more test problems."
         )
-    solutions = {
-        n: [e.solution for x in p.get("example", ()) for e in load_examples(x)]
-        for n, p in shown.items()
-    }
-    name, results = os.fspath(model), defaultdict[Key, list[Run]](list)
+    for task in plan.tasks:
+        task.require_labels("The priming study")
 
-    def test(
-        folder: Path, trained: str, weights: str, options: Mapping[str, Any], cap: int, seed: int
-    ) -> None:
-        gc.collect()
-        engine = load_engine(weights, **options)
-        for tested, prompt in shown.items():
-            for held in tests.values():
-                out = folder.with_name(folder_name([folder.name, "test", held.name, tested]))
-                asked = recipe.prompt_options(**prompt, max_tokens=cap, seed=seed, out=out)
-                evaluate(engine, held, rollouts=test_rollouts, **asked)
-                results[held.name, trained, tested].append(Run(out))
 
-    identity = name, task.name, repr(engine_options), instruction
-    with study_folder("prime", [Path(name).name, task.name], recipe, *identity) as run:
-        curves, notes = defaultdict[str, list[Any]](list), []
-        for seed in range(recipe.seed, recipe.seed + seeds):
-            for trained, prompt in shown.items():
-                folder = run.path / folder_name([trained, f"seed{seed}"])
-                own: dict[str, Any] = vars(recipe) | prompt | {"seed": seed, "out": folder}
-                done = train(name, task, engine_options=placed, test=False, **own)
-                cap, steps = Run(folder).settings["max_tokens"], len(done.steps)
-                test(
-                    folder.with_name(f"{folder.name}-{steps}"),
-                    trained,
-                    done.adapter,
-                    for_checkpoint(placed),
-                    cap,
-                    seed,
-                )
-                curves[trained].append(done.steps)
-                notes += [f"{trained}: {note}" for note in done.notes]
-        test(run.path / UNTRAINED, UNTRAINED, name, placed, cap, recipe.seed)
+@public(Recipe, EngineSettings)
+def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for the settings'
+    model: Model,
+    task: TaskArgument,
+    prompts: Annotated[Sequence[str], Option("--prompt")] = PROMPTS,
+    *,
+    transfer: TaskLike | Sequence[TaskLike] = (),
+    seeds: int = 1,
+    test_rollouts: int = 4,
+    instruction: str | None = None,
+    preset: Preset | None = None,
+    **options: Unpack[TrainOptions],
+) -> Priming:
+    """Train under several prompts, and test every result under every prompt.
 
-        # Copying is from the example that is in view, or else from the one that training showed.
-        made = {
-            k: _cell(k, runs, solutions[k[2]] or solutions.get(k[1], []))
-            for k, runs in results.items()
-        }
-        found = contrasts(
-            {key: right for key, (_, right) in made.items()}, list(tests), list(shown)
-        )
-        result = Priming(
-            model=name,
-            seeds=seeds,
-            problems={held.name: len(held.problems) for held in tests.values()},
-            cells=sorted(
-                (cell for cell, _ in made.values()), key=lambda cell: cell.trained != UNTRAINED
-            ),
-            contrasts=found,
-            curves=dict(curves),
-            message=summary(found, seeds),
-            notes=list(dict.fromkeys(notes)),
-            run=str(run.path),
-        )
+    Args:
+        model: A Hub name, a model folder or an adapter folder.
+        task: The task to train on. The template is chat unless you give another.
+        prompts: zero-shot, instruction, or examples joined by +: propose-verify, answer-only,
+            backwards, flawed, or a file. Repeatable.
+        transfer: Another task to test on. Repeatable.
+        seeds: Times to repeat each training.
+        test_rollouts: Rollouts of each test problem.
+        instruction: What the instruction prompt adds to the system message. By default it asks
+            for trial and error.
+        preset: A published recipe. Options that you give override it.
+    """
+    require_count("--seeds", seeds, most=100)
+    require_count("--test-rollouts", test_rollouts)
+    recipe = make_recipe(preset, options)
+    if recipe.template is None:
+        recipe = replace(recipe, template="chat", system=recipe.system or STEPWISE)
+    name, engine_settings = model_folder(model, EngineSettings.take(options))
+    others: Any = transfer if isinstance(transfer, Sequence) else [transfer]
+    conditions = [_prompt(prompt, recipe, instruction or SEARCH) for prompt in listed(prompts)]
+    plan = _Plan(
+        model=name,
+        engine_settings=engine_settings,
+        recipe=recipe,
+        prompts={condition.name: condition for condition in conditions},
+        tasks=list(map(load_task, [task, *listed(others)])),
+        test_problems=recipe.test_problems,
+        seeds=range(recipe.seed, recipe.seed + seeds),
+    )
+    _check(plan, listed(prompts))
+
+    engine = open_next_model(name, engine_settings)
+    about = subject([engine], plan.tasks[:1], instruction=instruction)
+    about |= replace(recipe, test_problems=None).training_identity()
+    study = Study("prime", [Path(name).name, plan.tasks[0].name], recipe.run_settings, about)
+    with study.open() as run:
+        trainings = _train(study, plan)
+        results = _test(study, plan, trainings, test_rollouts)
+        result = _analyse(study, plan, trainings, results)
+        for key, tables in results.items():
+            study.cite(" / ".join(key), [row for table in tables for row in table])
         run.write_table("cells", map(asdict, result.cells))
-        run.write_result(result.to_dict())
-        return result
+        return study.finish(result)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuelab.core.conditions import Condition
 from cuelab.core.stats import Array
-from cuelab.evaluation.sampler import Sampler
-from cuelab.studies.probe.sites import Pair
+from cuelab.core.types import Problem
+from cuelab.evaluation.cells import Cell, key_of
+from cuelab.evaluation.sampler import Rollouts, Sampler
 from cuelab.text.lexicon import Marker, row_names
 from cuelab.text.scan import scan
 
@@ -29,26 +31,25 @@ def _settled(text: str) -> bool:
     return bool(np.bincount(sentences.text, minlength=5).min() > _WITHIN)
 
 
-def continue_pairs(sampler: Sampler, pairs: Sequence[Pair], rollouts: int) -> list[str]:
-    """Texts in the order [P, (corrupted, clean), G]. Each goes only as far as can matter."""
-    cells = [
-        (pair.problem, condition, sample)
-        for pair in pairs
-        for condition in map(sampler.prompter.condition, (pair.corrupted, pair.clean))
-        for sample in range(rollouts)
-    ]
-    sampler.register([condition for _, condition, sample in cells if not sample])
+def continue_pairs(
+    sampler: Sampler, copies: Sequence[tuple[Problem, Condition]], rollouts: int
+) -> tuple[list[str], Rollouts]:
+    """Each copy's continuations, as texts and as rollouts. Each goes only as far as can matter."""
+    cells = [Cell(*copy, sample) for copy in copies for sample in range(rollouts)]
     sampler.progress.plan("Continuing")
-    texts, waiting, cap = [""] * len(cells), list(range(len(cells))), _FIRST_CAP
+    texts = [""] * len(cells)
+    waiting = list(range(len(cells)))
+    cap = _FIRST_CAP
     while waiting:
         cap = min(cap, sampler.limit)
-        records = sampler.collect([cells[n] for n in waiting], {c.id: cap for _, c, _ in cells})
-        for n in waiting:
+        caps = {condition.id: cap for _, condition in copies}
+        records = sampler.collect([cells[n] for n in waiting], caps)
+        unsettled = []
+        for n, record in zip(waiting, records, strict=True):
             texts[n] = sampler.rollout(cells[n]).text
-        waiting = [
-            n
-            for n, record in zip(waiting, records, strict=True)
-            if record.finish == "length" and cap < sampler.limit and not _settled(texts[n])
-        ]
+            if record.finish == "length" and cap < sampler.limit and not _settled(texts[n]):
+                unsettled.append(n)
+        waiting = unsettled
         cap *= 4  # each round reads the traces again
-    return texts
+    stored = [sampler.run.records[key_of(cell)] for cell in cells]
+    return texts, [stored[start : start + rollouts] for start in range(0, len(stored), rollouts)]

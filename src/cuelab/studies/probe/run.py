@@ -1,206 +1,254 @@
-"""`cuelab probe`."""
+"""`cuelab probe`: whether markers follow an error more than they follow a right step.
+
+Each model first writes right traces. A trace is copied up to a step with a number in it, once as
+it was and once with that number wrong, and the model continues both copies.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Unpack
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.stats import Array, Interval
-from cuelab.core.types import Grade, Problem, Result
+from cuelab.core.identity import identity_of
+from cuelab.core.settings import Option, public
+from cuelab.core.stats import Array
+from cuelab.core.types import Grade, Problem
 from cuelab.engines import Engine
-from cuelab.engines.load import Model, open_model
-from cuelab.evaluation.evaluate import evaluate
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.setup import Setup
+from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskLike, load_task
 from cuelab.grading.response import Response
 from cuelab.io.files import PathLike
 from cuelab.runs.run import folder_name
-from cuelab.studies.checkpoints import describe, named, study_folder
+from cuelab.studies.models import named, trained_on
 from cuelab.studies.probe.alarms import alarms_in, continue_pairs
-from cuelab.studies.probe.detection import Detection, change, detect
-from cuelab.studies.probe.sites import Sites, find_sites
+from cuelab.studies.probe.detection import change, detect
+from cuelab.studies.probe.result import NothingToProbe, Probe, Probed, describe_detection
+from cuelab.studies.probe.sites import Pair, Sites, find_sites
+from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
 from cuelab.text.lexicon import Marker, choose_markers, row_names
-from cuelab.traces.responses import Fields
+from cuelab.traces.responses import FieldOptions, Fields
 from cuelab.traces.sources import open_source
 
 
-@dataclass(frozen=True, slots=True)
-class Probed:
-    name: str
-    model: str
-    problems: int  # with a trace that could take an error
-    markers: dict[str, Detection]
-    change: dict[str, tuple[float, Interval]] | None  # from the first checkpoint
-
-
-@dataclass(frozen=True)
-class Probe(Detection, Result):
-    """The figures at the top are of the last checkpoint, and of all the markers together."""
-
-    word: str
-    checkpoints: list[Probed]
-    message: str
-    notes: list[str]
-    generated_tokens: int
-    run: str
-
-
-class NothingToProbe(CuelabError):
-    """No right trace had a place for an error."""
+class ProbeOptions(RunOptions, FieldOptions, total=False):
+    """The fields of `RunSettings`, `EngineSettings` and `Fields`."""
 
 
 class _Ungraded:
     """Continuations stop after two sentences, so there is no answer to grade."""
 
-    kind, identity, waits = "math", "none", False
+    kind = "math"
+    identity = "none"
+    waits = False
 
     def grade(self, problem: Problem, response: Response) -> Grade:
         return Grade(answer=None, score=0.0)
 
 
-@dataclass
-class _Prober:
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    """What is the same for every checkpoint."""
+
     task: Task | None
     traces: PathLike | None
     fields: Fields
+    seen: frozenset[str]
     markers: tuple[Marker, ...]
     problems: int
     attempts: int
     rollouts: int
     min_sentences: int
     continuation_tokens: int
-    options: Options
-    generated_tokens: int = 0
 
-    def sites(self, engine: Engine, out: Path) -> Sites:
-        if self.task and not self.traces:
-            options = vars(replace(self.options, out=out))
-            done = evaluate(
-                engine, self.task, problems=self.problems, rollouts=self.attempts, **options
-            )
-            self.generated_tokens += done.generated_tokens
-        source = open_source(self.traces or out, self.fields)
-        known = self.task.problems if self.task else ()
-        return find_sites(source, known, self.min_sentences, self.problems, self.options.seed)
 
-    def alarms(self, engine: Engine, sites: Sites, out: Path) -> tuple[Array, list[dict[str, Any]]]:
-        """[P, 2, G, markers] for the pairs that fit in the context, and a row for each pair."""
-        problems = tuple(pair.problem for pair in sites.pairs)
-        name = self.task.name if self.task else "traces"
-        task = Task(name=name, problems=problems, grader=_Ungraded())
-        options = replace(self.options, out=out, max_tokens=self.continuation_tokens)
-        setup = Setup(engine, [task], options, self.continuation_tokens)
-        room, prompter = setup.info.context - self.continuation_tokens, setup.prompter
-        pairs = [
-            pair
-            for pair in sites.pairs
-            if len(prompter.ids(pair.problem, prompter.condition(pair.corrupted).cue)) < room
-        ]
-        if not pairs:
-            raise CuelabError(f"No trace leaves room for {self.continuation_tokens} more tokens.")
+@dataclass(frozen=True)
+class _Continued:
+    """One checkpoint's pairs, with the ids of their corrupted and clean conditions."""
+
+    model: str
+    pairs: list[tuple[Pair, str, str]]
+    fired: Array  # [P, (corrupted, clean), G, markers]
+
+    def by_problem(self) -> dict[str, Array]:
+        """For all the markers together."""
+        problems = [pair.problem.id for pair, _, _ in self.pairs]
+        return dict(zip(problems, self.fired[..., -1], strict=True))
+
+
+def _sites(study: Study, plan: _Plan, name: str, engine: Engine) -> Sites:
+    traces = plan.traces
+    if traces is None:
+        assert plan.task
+        folder = folder_name([name, "traces"])
+        experiment = study.experiment(folder, engine, plan.task, command="eval", seen=plan.seen)
+        study.evaluate(experiment, problems=plan.problems, rollouts=plan.attempts)
+        traces = experiment.folder
+    sites = find_sites(
+        open_source(traces, plan.fields),
+        plan.task.problems if plan.task else (),
+        plan.min_sentences,
+        plan.problems,
+        study.settings.seed,
+    )
+    study.notes.append(
+        f"{name}: of {sites.problems} problems, {sites.right} have a right trace, and "
+        f"{len(sites.pairs)} one of {plan.min_sentences} or more sentences and a number."
+    )
+    return sites
+
+
+def _continue(study: Study, plan: _Plan, name: str, engine: Engine, sites: Sites) -> _Continued:
+    """The pairs that fit in the model's context."""
+    task_name = plan.task.name if plan.task else "traces"
+    problems = tuple(pair.problem for pair in sites.pairs)
+    experiment = study.experiment(
+        folder_name([name, "pairs"]),
+        engine,
+        Task(name=task_name, problems=problems, grader=_Ungraded()),
         # Which problems have a pair is an outcome, and more may join when the run is extended.
-        with setup.open("probe", problems, task=name) as sampler:
-            texts = continue_pairs(sampler, pairs, self.rollouts)
-            self.generated_tokens += sampler.generated_tokens
-        fired = alarms_in(texts, self.markers).reshape(len(pairs), 2, self.rollouts, -1)
-        rows = [
-            {"problem": pair.problem.id, "old": pair.old, "new": pair.new, "edit": pair.edit}
-            | {"corrupted": prompter.condition(pair.corrupted).id}
-            | {"clean": prompter.condition(pair.clean).id}
-            | dict(zip(("hits", "false_alarms"), alarms[..., -1].sum(1).tolist(), strict=True))
-            for pair, alarms in zip(pairs, fired, strict=True)
-        ]
-        return fired, rows
+        identity=identity_of(task=task_name),
+        max_tokens=plan.continuation_tokens,
+    )
+    room = experiment.info.context - plan.continuation_tokens
+    kept: list[tuple[Pair, Problem, Condition, Condition]] = []
+    for pair, problem in zip(sites.pairs, experiment.task.problems, strict=True):
+        corrupted = experiment.condition(cue=pair.corrupted, name="corrupted")
+        clean = experiment.condition(cue=pair.clean, name="clean")
+        if len(experiment.prompter.ids(problem, corrupted)) < room:
+            kept.append((pair, problem, corrupted, clean))
+    if not kept:
+        raise CuelabError(f"No trace leaves room for {plan.continuation_tokens} more tokens.")
+
+    with experiment.open() as sampler:
+        copies = [(problem, copy) for _, problem, *both in kept for copy in both]
+        texts, records = continue_pairs(sampler, copies, plan.rollouts)
+        study.generated_tokens += sampler.generated_tokens
+    study.cite(f"{name} / corrupted", records[0::2])
+    study.cite(f"{name} / clean", records[1::2])
+    return _Continued(
+        model=engine.info.model,
+        pairs=[(pair, corrupted.id, clean.id) for pair, _, corrupted, clean in kept],
+        fired=alarms_in(texts, plan.markers).reshape(len(kept), 2, plan.rollouts, -1),
+    )
 
 
-def _message(word: str, name: str, found: Detection) -> str:
-    if found.d_prime is None or not (interval := found.intervals["d_prime"]):
-        tries = f"{2 * found.continuations:,} continuations"
-        return f"At {name}, {word} never follows in {tries}, so d′ is undefined."
-    low, high = interval
-    does = "follows errors more" if low > 0 else "follows errors less" if high < 0 else None
-    finding = f"{does} than it follows right steps" if does else "is not shown to follow errors"
-    figures = f"d′ {found.d_prime:.2f} (95% interval {low:.2f} to {high:.2f})"
-    fired = found.hits + found.false_alarms
-    rare = f" It fired in only {fired} continuations, so d′ says little." * (fired < 10)
-    return f"At {name}, {word} {finding}: {figures}.{rare}"
+def _pair_rows(continued: Mapping[str, _Continued]) -> list[dict[str, Any]]:
+    rows = []
+    for name, own in continued.items():
+        for (pair, corrupted, clean), fired in zip(own.pairs, own.fired, strict=True):
+            hits, false_alarms = fired[..., -1].sum(1).tolist()
+            rows.append(
+                {
+                    "checkpoint": name,
+                    "problem": pair.problem.id,
+                    "old": pair.old,
+                    "new": pair.new,
+                    "edit": pair.edit,
+                    "corrupted": corrupted,
+                    "clean": clean,
+                    "hits": hits,
+                    "false_alarms": false_alarms,
+                }
+            )
+    return rows
 
 
+def _analyse(study: Study, plan: _Plan, continued: Mapping[str, _Continued]) -> Probe:
+    words, first = row_names(plan.markers), next(iter(continued.values()))
+    checkpoints = []
+    for name, own in continued.items():
+        checkpoints.append(
+            Probed(
+                name=name,
+                model=own.model,
+                problems=len(own.pairs),
+                markers={word: detect(own.fired[..., n]) for n, word in enumerate(words)},
+                change=None if own is first else change(first.by_problem(), own.by_problem()),
+            )
+        )
+    word, last = words[-1], checkpoints[-1]
+    in_words = "a marker" if len(plan.markers) > 1 else repr(word)
+    return Probe(
+        **vars(last.markers[word]),
+        word=word,
+        checkpoints=checkpoints,
+        message=describe_detection(in_words, last.name, last.markers[word]),
+        notes=study.all_notes(),
+        generated_tokens=study.generated_tokens,
+        run=str(study.folder),
+    )
+
+
+@public(Fields, RunSettings, EngineSettings)
 def probe(
-    models: Model | Sequence[Model] | Mapping[str, Model],
-    task: Task | None = None,
+    models: Annotated[Model | Sequence[Model] | Mapping[str, Model], Option(several=True)],
+    task: Annotated[TaskLike | None, Option("--task", task=True)] = None,
     *,
     traces: PathLike | None = None,
-    words: str | Sequence[str] = (),
+    words: Annotated[str | Sequence[str], Option("--word")] = (),
     problems: int = 300,
     attempts: int = 4,
     rollouts: int = 4,
     min_sentences: int = 6,
     continuation_tokens: int = 300,
-    fields: Fields | None = None,
-    engine_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[ProbeOptions],
 ) -> Probe:
-    """Test whether markers follow an injected error, for one model or several in order.
+    """Test whether markers follow an arithmetic error that is put into a right trace.
 
-    Each model tries each problem `attempts` times for a right trace, unless `traces` is a run
-    or log that holds them. Each copy is continued `rollouts` times. Without `words`, the markers
-    are the whole lexicon. `options` are the fields of `Options`.
+    Args:
+        models: One or more checkpoints in order, each [NAME=]MODEL[@REVISION].
+        task: The benchmark or file whose problems each model solves.
+        traces: A run or log of right traces, to use in place of the model's own.
+        words: A marker to score, in place of the lexicon. Repeatable.
+        problems: The most problems to use.
+        attempts: Tries at each problem, to get a right trace.
+        rollouts: Continuations of each copy.
+        min_sentences: The shortest trace to use.
+        continuation_tokens: The most tokens in a continuation, which stops after two sentences.
     """
-    given, settings, markers = named(models), Options(**options), choose_markers(words)
+    given, engine_settings = named(models), EngineSettings.take(options)
     if not given or any(len(several) > 1 for several in given.values()):
         raise CuelabError("Give at least one model, and each its own name.")
     if not (task or traces):
         raise CuelabError("Give --task for the model to solve, or right --traces to use.")
-    counts = problems, attempts, rollouts, min_sentences, continuation_tokens
-    names = "problems", "attempts", "rollouts", "min-sentences", "continuation-tokens"
-    for option, value in zip(names, counts, strict=True):
-        require_count(f"--{option}", value, most=100_000)
-    prober = _Prober(task, traces, fields or Fields(), markers, *counts, settings)
-    for [model] in given.values():
-        open_model(model, engine_options)  # a mistyped name is found before any is sampled
+    require_count("--problems", problems, most=100_000)
+    require_count("--attempts", attempts, most=100_000)
+    require_count("--rollouts", rollouts, most=100_000)
+    require_count("--min-sentences", min_sentences, most=100_000)
+    require_count("--continuation-tokens", continuation_tokens, most=100_000)
+    loaded = load_task(task) if task else None
+    engines = [open_model(model, engine_settings) for [model] in given.values()]  # with no weights
+    plan = _Plan(
+        task=loaded,
+        traces=traces,
+        fields=Fields.take(options),
+        seen=trained_on(engines),
+        markers=choose_markers(words),
+        problems=problems,
+        attempts=attempts,
+        rollouts=rollouts,
+        min_sentences=min_sentences,
+        continuation_tokens=continuation_tokens,
+    )
+    about = subject(engines, [loaded] if loaded else [], traces=traces, tokens=continuation_tokens)
+    study = Study("probe", list(given), RunSettings.take(options), about)
+    del engines
 
-    identity = [describe(model) for [model] in given.values()]
-    more = identity, task and task.name, str(traces), repr(engine_options), counts
-    checkpoints, notes, table = list[Probed](), [], list[dict[str, Any]]()
-    first: dict[str, Array] = {}
-    with study_folder("probe", list(given), settings, *more) as run:
+    with study.open() as run:
+        continued = {}
         for name, [model] in given.items():
-            engine = open_model(model, engine_options)
-            sites = prober.sites(engine, run.path / folder_name([name, "traces"]))
-            notes.append(
-                f"{name}: of {sites.problems} problems, {sites.right} have a right trace, and "
-                f"{len(sites.pairs)} one of {min_sentences} or more sentences and a number."
-            )
+            engine = open_next_model(model, engine_settings)
+            sites = _sites(study, plan, name, engine)
             if sites.pairs:
-                fired, rows = prober.alarms(engine, sites, run.path / folder_name([name, "pairs"]))
-                by_problem = {
-                    row["problem"]: a[..., -1] for row, a in zip(rows, fired, strict=True)
-                }
-                found = {word: detect(fired[..., n]) for n, word in enumerate(row_names(markers))}
-                moved = change(first, by_problem) if first else None
-                checkpoints.append(Probed(name, engine.info.model, len(rows), found, moved))
-                first, table = first or by_problem, table + [{"checkpoint": name} | r for r in rows]
+                continued[name] = _continue(study, plan, name, engine, sites)
             del engine
-        if not checkpoints:
+        if not continued:
             raise NothingToProbe(
-                f"Nothing to probe. {' '.join(notes)} Raise --problems or --attempts, lower "
+                f"Nothing to probe. {' '.join(study.notes)} Raise --problems or --attempts, lower "
                 "--min-sentences, or supply --traces."
             )
-        word, last = row_names(markers)[-1], checkpoints[-1]
-        result = Probe(
-            **vars(last.markers[word]),
-            word=word,
-            checkpoints=checkpoints,
-            message=_message(
-                "a marker" if markers[1:] else repr(word), last.name, last.markers[word]
-            ),
-            notes=notes,
-            generated_tokens=prober.generated_tokens,
-            run=str(run.path),
-        )
-        run.write_table("pairs", table)
-        run.write_result(result.to_dict())
-        return result
+        run.write_table("pairs", _pair_rows(continued))
+        return study.finish(_analyse(study, plan, continued))

@@ -59,7 +59,7 @@ class Sites:
 
 def find_sites(source: Source, known: Iterable[Problem], least: int, most: int, seed: int) -> Sites:
     """One pair a problem. A trace counts as right unless the source calls it wrong or cut off."""
-    problems = {problem.id: problem for problem in known}
+    problems = {problem.text: problem for problem in known}
     best: dict[str, tuple[int, Pair]] = {}
     tried, right = set(), set()
     for batch in source.batches():
@@ -67,7 +67,7 @@ def find_sites(source: Source, known: Iterable[Problem], least: int, most: int, 
         for prompt, text, correct, finished in rows:
             if not prompt:
                 raise CuelabError(f"A trace in {source.name} has no problem, question or prompt.")
-            problem = problems.setdefault(Problem(prompt).id, Problem(prompt))
+            problem = problems.setdefault(prompt, Problem(prompt))
             tried.add(problem.id)
             if correct is False or finished is False:
                 continue

@@ -2,13 +2,15 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from cuelab.core.types import Cue, Rollout
+from cuelab.core.types import Rollout
 from cuelab.engines.protocol import Engine, Ids
-from cuelab.studies.routes.course import Course, Outcome, opening, tokens_in
+from cuelab.evaluation.cells import Cell
+from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_in
 
 
 def _before_the_answer(engine: Engine, first: Ids, rollout: Rollout) -> list[Ids]:
@@ -35,38 +37,35 @@ def confidences(engine: Engine, prompt: Ids, paths: Sequence[tuple[Ids, Rollout]
     return [float(np.mean(list(islice(leads, len(span))) or -1)) for span in spans]
 
 
-def cot_decoding(course: Course) -> Outcome:
-    engine, branches = course.engine, course.efforts.branches
-    tokenizer, ends = engine.tokenizer, set(engine.info.end_ids)
-    with course.sampler("cot-decoding", temperature=0, top_p=1, join="ids") as sampler:
-        prompts = [sampler.prompter.ids(problem) for problem in course.test]
-        firsts = [
-            [(t,) for t, _ in top if t not in ends and t < len(tokenizer)][:branches]
-            for top in engine.next_tokens(prompts, branches + len(ends))
-        ]
-        rows = [
-            [
-                (
-                    problem,
-                    sampler.prompter.condition(Cue(tokenizer.decode_continuation(ids), ids)),
-                    0,
-                )
-                for ids in starts
-            ]
-            for problem, starts in zip(course.test, firsts, strict=True)
-        ]
-        cells = [cell for row in rows for cell in row]
-        sampler.register([condition for _, condition, _ in cells])
-        records, chosen = iter(paths := sampler.collect(cells)), []
-        for prompt, row in zip(prompts, rows, strict=True):
-            own = [(cell[1].cue.token_ids, sampler.rollout(cell)) for cell in row]
-            leads = confidences(engine, prompt, own)
-            chosen.append([next(records) for _ in row][int(np.argmax(leads))])
-        return Outcome(
-            np.array([record.correct for record in chosen], float),
-            [[opening(sampler.run, record)] for record in chosen],
-            tokens_in([paths]) + len(paths),
-            1,
-            sampler.run.path,
+def _first_tokens(engine: Engine, prompts: Sequence[Ids], count: int) -> list[list[int]]:
+    ends = set(engine.info.end_ids)
+    firsts = []
+    for top in engine.next_tokens(prompts, count + len(ends)):
+        usable = [token for token, _ in top if token not in ends and token < len(engine.tokenizer)]
+        firsts.append(usable[:count])
+    return firsts
+
+
+def cot_decoding(context: RouteContext) -> Outcome:
+    engine, branches = context.engine, context.efforts.branches
+    with context.open("cot-decoding", temperature=0, top_p=1) as (experiment, sampler):
+        prompts = [experiment.prompter.ids(p, experiment.baseline) for p in context.test]
+        rows = []
+        for problem, tokens in zip(
+            context.test, _first_tokens(engine, prompts, branches), strict=True
+        ):
+            starts = [experiment.condition(cue_ids=(token,), join="ids") for token in tokens]
+            rows.append([Cell(problem, start, 0) for start in starts])
+        records = iter(sampler.collect([cell for row in rows for cell in row]))
+        paths = [[next(records) for _ in row] for row in rows]
+
+        chosen = []
+        for prompt, cells, own in zip(prompts, rows, paths, strict=True):
+            responses = [(cell.condition.cue_ids or (), sampler.rollout(cell)) for cell in cells]
+            chosen.append([own[int(np.argmax(confidences(engine, prompt, responses)))]])
+        context.study.cite("cot-decoding / all paths", paths)
+        return replace(
+            each(sampler.run, chosen),
+            tokens=tokens_in(paths) + sum(map(len, paths)),  # each path's first token too
             detail=f"best of {branches} paths",
         )

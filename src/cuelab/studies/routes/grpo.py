@@ -4,45 +4,47 @@ from dataclasses import replace
 from typing import Any
 
 from cuelab.core.wording import counted
-from cuelab.engines.load import open_model
+from cuelab.engines.load import model_folder, open_next_model
 from cuelab.runs import Run
-from cuelab.studies.routes.course import Course, Outcome, tokens_in
-from cuelab.training.train import for_checkpoint, train
+from cuelab.studies.routes.context import Outcome, RouteContext, tokens_of
+from cuelab.training.recipe import make_recipe
+from cuelab.training.train import checkpoint_model, run_training
 
 _LAPTOP = {"steps": 20, "problems": 8, "rollouts": 8}
 
 
-def _trained(course: Course, name: str, preset: str, lr: float | None) -> Outcome:
-    assert course.model
-    options, chosen = course.options, {"steps": course.efforts.steps, "lr": lr}
-    settings: dict[str, Any] = vars(options) | {
-        "template": options.template or course.template.name,
-        "join": options.join,
-    }
-    settings |= {
-        "temperature": 1,
-        "top_p": 1,
+def _trained(context: RouteContext, name: str, preset: str, lr: float | None) -> Outcome:
+    study = context.study
+    options: dict[str, Any] = {
+        "template": None,  # in place of the preset's, the study's whole prompt
+        "join": None,
+        "conditions": context.baseline,
+        "answers": study.settings.answers,
+        "max_tokens": study.settings.max_tokens,
+        "ignore_eos": study.settings.ignore_eos,
+        "seed": study.settings.seed,
         "test_problems": 0,
-        "out": course.folder(f"{name}-training"),
+        "out": study.inner_folder(name, "training"),
     }
-    settings |= {} if course.engine.info.accelerated else _LAPTOP
-    settings |= {key: value for key, value in chosen.items() if value is not None}
-    task = replace(course.task, problems=tuple(course.rest), training=None)
-    done = train(
-        course.model, task, preset=preset, engine_options=course.engine_options, **settings
-    )
-    engine, steps = open_model(done.adapter, for_checkpoint(course.engine_options)), len(done.steps)
-    with course.sampler(f"{name}-{steps}", engine) as sampler:
-        return replace(
-            course.answer(sampler),
-            tuning_tokens=tokens_in(Run(done.run)),
-            detail=counted(steps, "step"),
-        )
+    if not context.engine.info.accelerated:
+        options |= _LAPTOP
+    if context.efforts.steps is not None:
+        options["steps"] = context.efforts.steps
+    if lr is not None:
+        options["lr"] = lr
+    model = model_folder(context.model, context.engine_settings)
+    task = replace(context.task, problems=tuple(context.training), training=None)
+    done = run_training(model[0], task, make_recipe(preset, options), model[1])
+
+    engine, steps = open_next_model(*checkpoint_model(*model, done.adapter)), len(done.steps)
+    with context.open(f"{name}-{steps}", engine) as (experiment, sampler):
+        outcome = context.answer(sampler, experiment.baseline)
+    return replace(outcome, tuning_tokens=tokens_of(Run(done.run)), detail=counted(steps, "step"))
 
 
-def true_rewards(course: Course) -> Outcome:
-    return _trained(course, "grpo", "cues", course.efforts.lr)
+def true_rewards(context: RouteContext) -> Outcome:
+    return _trained(context, "grpo", "cues", context.efforts.lr)
 
 
-def random_rewards(course: Course) -> Outcome:
-    return _trained(course, "random-rewards", "random-rewards", course.efforts.random_lr)
+def random_rewards(context: RouteContext) -> Outcome:
+    return _trained(context, "random-rewards", "random-rewards", context.efforts.random_lr)

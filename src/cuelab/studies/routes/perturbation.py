@@ -2,14 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 
 from cuelab.core.hashing import seed_of
 from cuelab.core.types import Problem
 from cuelab.engines.protocol import require_inspectable
+from cuelab.evaluation.cells import Cell, key_of
 from cuelab.runs.log import Record
-from cuelab.studies.routes.course import Course, Outcome, tokens_in, voted
+from cuelab.studies.routes.context import Outcome, RouteContext, tokens_in, voted
 
 SIGMAS = (0.0005, 0.001, 0.002)
 
@@ -20,27 +20,25 @@ def noise(seed: int, number: int) -> tuple[int, float]:
     return own, random.Random(own).choice(SIGMAS)
 
 
-def perturbation(course: Course) -> Outcome:
-    engine, count = (
-        require_inspectable(course.engine, "Weight perturbation"),
-        course.efforts.perturbations,
-    )
-    with course.sampler("perturbation", temperature=0, top_p=1) as sampler:
-        condition = sampler.prompter.condition("")
-        sampler.register([condition])
+def perturbation(context: RouteContext) -> Outcome:
+    engine = require_inspectable(context.engine, "Weight perturbation")
+    count, seed = context.efforts.perturbations, context.study.settings.seed
+    with context.open("perturbation", temperature=0, top_p=1) as (experiment, sampler):
 
         def answers(number: int, problems: Sequence[Problem]) -> list[Record]:
-            """A model's number is the sample index of its rollouts."""
-            stored = all((p.id, condition.id, number) in sampler.run.records for p in problems)
-            with nullcontext() if stored else engine.perturbed(*noise(course.options.seed, number)):
-                return sampler.collect([(problem, condition, number) for problem in problems])
+            """A noisy model's number is the sample index of its rollouts."""
+            cells = [Cell(problem, experiment.baseline, number) for problem in problems]
+            if all(key_of(cell) in sampler.run.records for cell in cells):
+                return sampler.collect(cells)
+            with engine.perturbed(*noise(seed, number)):
+                return sampler.collect(cells)
 
-        tried = [answers(number, course.tuning) for number in range(count)]
-        ranked = sorted(range(count), key=lambda number: -sum(r.correct for r in tried[number]))
-        ballots = list(
-            zip(
-                *(answers(number, course.test) for number in ranked[: course.rollouts]), strict=True
-            )
+        tried = [answers(number, context.tuning) for number in range(count)]
+        scores = [sum(record.score or 0 for record in records) for records in tried]
+        best = sorted(range(count), key=lambda number: -scores[number])[: context.rollouts]
+        ballots = list(zip(*(answers(number, context.test) for number in best), strict=True))
+        return replace(
+            voted(sampler.run, ballots),
+            tuning_tokens=tokens_in(tried),
+            detail=f"best {len(best)} of {count} vote",
         )
-        detail = f"best {len(ballots[0])} of {count} vote"
-        return replace(voted(sampler.run, ballots), tuning_tokens=tokens_in(tried), detail=detail)

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from cuelab.core.identity import identity_of
 from cuelab.core.types import Completion, Finish, Request, Sampling
 from cuelab.engines import Engine
-from cuelab.studies.compare.arms import after_cue
-from cuelab.studies.routes.course import Course, Outcome, each
+from cuelab.studies.routes.context import Outcome, RouteContext, each
 
 _CHAINS = 128  # at once
 
 
 @dataclass
 class _Chain:
+    """One rollout's Markov chain."""
+
     request: Request
     rng: random.Random
     tokens: tuple[int, ...] = ()
@@ -36,13 +38,11 @@ class PowerSampler:
         block: int,
         spend: Callable[[Request, int], None],
     ) -> None:
-        self._engine, self._alpha, self._steps, self._block, self._spend = (
-            engine,
-            alpha,
-            steps,
-            block,
-            spend,
-        )
+        self._engine = engine
+        self._alpha = alpha
+        self._steps = steps
+        self._block = block
+        self._spend = spend
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
@@ -54,10 +54,15 @@ class PowerSampler:
         requests = []
         for chain in chains:
             cut = len(chain.tokens) if extend else chain.rng.randrange(len(chain.tokens))
-            prompt, most = chain.request.prompt, min(length, chain.request.max_tokens)
-            requests.append(
-                Request(prompt, chain.rng.getrandbits(63), most, chain.tokens[:cut], chain, True)
+            request = Request(
+                prompt=chain.request.prompt,
+                seed=chain.rng.getrandbits(63),
+                max_tokens=min(length, chain.request.max_tokens),
+                resumed=chain.tokens[:cut],
+                tag=chain,
+                logprobs=True,
             )
+            requests.append(request)
         done = list(self._engine.sample(requests, sampling))
         pairs = [
             ((*c.request.prompt, *c.request.resumed), c.token_ids[len(c.request.resumed) :])
@@ -74,7 +79,9 @@ class PowerSampler:
                 + math.log(max(len(chain.tokens), 1) / len(new.token_ids))
             )
             if extend or chain.rng.random() < math.exp(min(odds, 0)):
-                chain.tokens, chain.finish, chain.weights[cut:] = new.token_ids, new.finish, weights
+                chain.tokens = new.token_ids
+                chain.finish = new.finish
+                chain.weights[cut:] = weights
 
     def sample(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
         pending, proposal = iter(requests), replace(sampling, temperature=1 / self._alpha, top_p=1)
@@ -84,35 +91,39 @@ class PowerSampler:
                 length += self._block
                 for step in range(self._steps + 1):
                     self._propose(chains, length, proposal, extend=not step)
-                ended = [c.finish == "stop" or length >= c.request.max_tokens for c in chains]
-                for chain in (c for c, is_over in zip(chains, ended, strict=True) if is_over):
-                    self._spend(chain.request, chain.spent)
-                    yield Completion(chain.request, chain.tokens, chain.finish)
-                chains = [c for c, is_over in zip(chains, ended, strict=True) if not is_over]
+                unfinished = []
+                for chain in chains:
+                    if chain.finish == "stop" or length >= chain.request.max_tokens:
+                        self._spend(chain.request, chain.spent)
+                        yield Completion(chain.request, chain.tokens, chain.finish)
+                    else:
+                        unfinished.append(chain)
+                chains = unfinished
 
 
-def low_temperature(course: Course) -> Outcome:
-    temperature = 1 / course.efforts.power
-    with course.sampler("low-temperature", temperature=temperature, top_p=1) as sampler:
-        return replace(course.answer(sampler), detail=f"at {temperature:g}")
+def low_temperature(context: RouteContext) -> Outcome:
+    temperature = 1 / context.efforts.power
+    outcome = each(*context.answer_under(temperature=temperature, top_p=1.0))
+    return replace(outcome, detail=f"at {temperature:g}")
 
 
-def power_sampling(course: Course) -> Outcome:
-    efforts = course.efforts
+def power_sampling(context: RouteContext) -> Outcome:
+    """The `spent` table has the tokens of each rollout's rejected proposals too."""
+    efforts = context.efforts
 
     def spend(request: Request, tokens: int) -> None:
-        problem, _, sample = request.tag[0]
-        sampler.run.add_row("spent", {"problem": problem.id, "sample": sample, "tokens": tokens})
+        cell = request.tag
+        row = {"problem": cell.problem.id, "sample": cell.sample, "tokens": tokens}
+        sampler.run.add_row("spent", row)
 
     engine: Any = PowerSampler(
-        course.engine, efforts.power, efforts.power_steps, efforts.block, spend
+        context.engine, efforts.power, efforts.power_steps, efforts.block, spend
     )
-    settings = {"power": [efforts.power, efforts.power_steps, efforts.block]}
-    with course.sampler("power", engine, settings=settings, temperature=1, top_p=1) as sampler:
-        sampler.run.write_table("spent", sampler.run.table("spent"))
-        rollouts = after_cue(sampler, course.test, max(1, course.rollouts // 4))
-        spent = {
-            (row["problem"], row["sample"]): row["tokens"] for row in sampler.run.table("spent")
-        }
+    identity = identity_of(power=[efforts.power, efforts.power_steps, efforts.block])
+    with context.open("power", engine, identity, temperature=1, top_p=1) as (experiment, sampler):
+        run = sampler.run
+        run.write_table("spent", run.stored_rows("spent"))  # without a torn last line
+        rollouts = sampler.table(context.test, experiment.baseline, max(1, context.rollouts // 4))
+        spent = {(row["problem"], row["sample"]): row["tokens"] for row in run.table("spent")}
         tokens = sum(spent[record.problem, record.sample] for row in rollouts for record in row)
-        return replace(each(sampler.run, rollouts), tokens=tokens, detail=f"α = {efforts.power:g}")
+        return replace(each(run, rollouts), tokens=tokens, detail=f"α = {efforts.power:g}")

@@ -2,44 +2,35 @@
 
 from dataclasses import replace
 
-from cuelab.core.types import Cue
 from cuelab.runs import Run
-from cuelab.studies.routes.course import Course, Outcome, each, tokens_in, voted
+from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_of, voted
 from cuelab.studies.search.find import find_cue
 from cuelab.text.escapes import pasteable
 
 INSTRUCTION = "Think step by step."
 
 
-def no_cue(course: Course) -> Outcome:
-    return each(*course.plain)
+def no_cue(context: RouteContext) -> Outcome:
+    return each(*context.plain)
 
 
-def majority(course: Course) -> Outcome:
-    return replace(voted(*course.plain), detail=f"of {course.rollouts}")
+def majority(context: RouteContext) -> Outcome:
+    return replace(voted(*context.plain), detail=f"of {context.rollouts}")
 
 
-def instruction(course: Course) -> Outcome:
-    text = course.template.text.replace("{problem}", f"{{problem}}\n{INSTRUCTION}")
-    if course.template.name == "code":
-        text = f"# {INSTRUCTION}\n{{problem}}"
-    with course.sampler("instruction", template=replace(course.template, text=text)) as sampler:
-        return course.answer(sampler)
+def instruction(context: RouteContext) -> Outcome:
+    return replace(each(*context.answer_under(instruction=INSTRUCTION)), detail=INSTRUCTION)
 
 
-def best_cue(course: Course) -> Outcome:
+def best_cue(context: RouteContext) -> Outcome:
     """The search's winner, confirmed or not, since the test problems now judge it."""
-    spent, found = 0, None
-    if course.cue is None:
-        tuning = replace(course.task, problems=tuple(course.tuning))
-        options = vars(replace(course.options, out=course.folder("cue-search")))
-        found = find_cue(course.engine, tuning, **options)
-        spent = tokens_in(Run(found.run))
-    with course.sampler("cue") as sampler:
-        cue = (
-            Cue(found.winner or "", tuple(found.winner_ids or ()))
-            if found
-            else sampler.prompter.condition(course.cue or "").cue
-        )
-        detail = pasteable(cue.text) if cue.text else "none was found"
-        return replace(course.answer(sampler, cue), tuning_tokens=spent, detail=detail)
+    if context.cue is not None:
+        return replace(each(*context.answer_under(cue=context.cue)), detail=pasteable(context.cue))
+    tuning = replace(context.task, problems=tuple(context.tuning))
+    found = find_cue(context.engine, tuning, settings=context.study.inner_settings("cue-search"))
+    cue = found.winner or ""
+    return replace(
+        each(*context.answer_under(cue=cue, cue_ids=tuple(found.winner_ids or ()))),
+        tuning_tokens=tokens_of(Run(found.run)),
+        detail=pasteable(cue) if cue else "none was found",
+    )

@@ -1,33 +1,35 @@
-"""`cuelab routes`."""
+"""`cuelab routes`: every way to elicit reasoning, on the same problems, with what each costs."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Unpack
 
 import numpy as np
 
 from cuelab.core import stats
 from cuelab.core.arguments import listed
-from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
-from cuelab.core.stats import Interval
-from cuelab.core.types import Result
+from cuelab.core.errors import CuelabError, require_choice, require_count
+from cuelab.core.identity import identity_of
+from cuelab.core.settings import Option, public
+from cuelab.core.types import Problem
 from cuelab.core.wording import counted, in_points
-from cuelab.engines.load import Model, is_engine, open_model
+from cuelab.engines.load import EngineSettings, Model, model_folder, open_model
 from cuelab.engines.protocol import require_inspectable
-from cuelab.evaluation.options import Options
-from cuelab.evaluation.scores import passing, sizes_of_k
-from cuelab.evaluation.setup import Setup
-from cuelab.studies.checkpoints import describe, study_folder
+from cuelab.evaluation.scores import estimate, paired_change, passing, sizes_of_k
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskArgument, load_task
+from cuelab.studies.models import describe
 from cuelab.studies.routes import cot_decoding, grpo, perturbation, power, prompting, steering
-from cuelab.studies.routes.course import Course, Efforts, Outcome, tokens_in
-from cuelab.tasks import Task
+from cuelab.studies.routes.context import Efforts, Outcome, RouteContext, tokens_in
+from cuelab.studies.routes.result import Ceiling, Likelier, Route, Routes
+from cuelab.studies.study import Study, subject
 
 log = logging.getLogger(__name__)
 
-ROUTES: dict[str, Callable[[Course], Outcome]] = {
+ROUTES: dict[str, Callable[[RouteContext], Outcome]] = {
     "no-cue": prompting.no_cue,
     "cue": prompting.best_cue,
     "instruction": prompting.instruction,
@@ -40,51 +42,24 @@ ROUTES: dict[str, Callable[[Course], Outcome]] = {
     "random-rewards": grpo.random_rewards,
     "grpo": grpo.true_rewards,
 }
-_IN_PROCESS, _TRAINED = {"power", "difference-of-means", "perturbation"}, {"random-rewards", "grpo"}
-_LIMIT, _LAPTOP_LIMIT, _OPENINGS = 3072, 256, 3
+_IN_PROCESS = {"power", "difference-of-means", "perturbation"}
+_TRAINED = {"random-rewards", "grpo"}
+_GPU_LIMIT, _LAPTOP_LIMIT = 3072, 256  # tokens
+_OPENINGS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Likelier:
-    opening: str
-    change: float  # in its share of the answers, from no cue
-    interval: Interval
+class RouteOptions(RunOptions, total=False):
+    """With the fields of `Efforts`."""
 
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    name: str
-    detail: str
-    accuracy: float
-    interval: Interval
-    gain: float | None  # over no cue, on the same problems
-    gain_interval: Interval | None
-    generated_tokens: int  # to answer the test problems
-    tokens_per_answer: float
-    tuning_tokens: int
-    openings: list[Likelier]
-    run: str
-
-
-@dataclass(frozen=True, slots=True)
-class Ceiling:
-    """pass@k with no cue: what a perfect judge could pick from k rollouts."""
-
-    k: int
-    accuracy: float
-    interval: Interval
-    tokens_per_answer: float
-
-
-@dataclass(frozen=True)
-class Routes(Result):
-    model: str
-    task: str
-    problems: int
-    routes: list[Route]
-    ceiling: list[Ceiling]
-    message: str
-    run: str
+    tuning_problems: int
+    branches: int
+    power: float
+    power_steps: int
+    block: int
+    perturbations: int
+    steps: int | None
+    lr: float | None
+    random_lr: float | None
 
 
 def _likelier(
@@ -92,142 +67,174 @@ def _likelier(
 ) -> list[Likelier]:
     found = []
     for ids, _ in Counter(ids for row in outcome.openings for ids in row).most_common(10):
-        after, before = (
-            [row.count(ids) / len(row) for row in o.openings] for o in (outcome, plain)
-        )
-        change = float(np.mean(after) - np.mean(before))
-        found.append(Likelier(decode(ids), change, stats.gain_interval(after, before)))
-    return sorted((f for f in found if f.interval[0] > 0), key=lambda f: -f.change)[:_OPENINGS]
+        after = [row.count(ids) / len(row) for row in outcome.openings]
+        before = [row.count(ids) / len(row) for row in plain.openings]
+        interval = stats.gain_interval(after, before)
+        if interval[0] > 0:
+            found.append(Likelier(decode(ids), float(np.mean(after) - np.mean(before)), interval))
+    return sorted(found, key=lambda likelier: -likelier.change)[:_OPENINGS]
 
 
-def _route(name: str, outcome: Outcome, plain: Outcome, course: Course) -> Route:
-    is_plain = name == "no-cue"
+def _route(name: str, outcome: Outcome, plain: Outcome, context: RouteContext) -> Route:
+    accuracy, gain = estimate(outcome.right), paired_change(outcome.right, plain.right)
     return Route(
         name=name,
         detail=outcome.detail,
-        accuracy=float(outcome.right.mean()),
-        interval=stats.mean_interval(outcome.right),
-        gain=None if is_plain else float((outcome.right - plain.right).mean()),
-        gain_interval=None if is_plain else stats.gain_interval(outcome.right, plain.right),
+        accuracy=accuracy.mean,
+        interval=accuracy.interval,
+        gain=None if outcome is plain else gain.mean,
+        gain_interval=None if outcome is plain else gain.interval,
         generated_tokens=outcome.tokens,
         tokens_per_answer=outcome.tokens / outcome.answers / len(outcome.right),
         tuning_tokens=outcome.tuning_tokens,
-        openings=_likelier(outcome, plain, course.engine.tokenizer.decode_continuation),
-        run=str(outcome.run),
+        openings=_likelier(outcome, plain, context.engine.tokenizer.decode_continuation),
+        run=outcome.rollouts[0][0].run,
     )
 
 
-def _ceiling(course: Course) -> list[Ceiling]:
-    rollouts, size = course.plain[1], course.rollouts
-    each, found = tokens_in(rollouts) / size / len(rollouts), []
-    for k in sizes_of_k(size):
-        shares = passing(k, rollouts)
-        found.append(Ceiling(k, float(shares.mean()), stats.mean_interval(shares), k * each))
+def _ceiling(plain: Outcome) -> list[Ceiling]:
+    tokens = tokens_in(plain.rollouts) / plain.answers / len(plain.rollouts)
+    found = []
+    for k in sizes_of_k(plain.answers):
+        share = estimate(passing(k, plain.rollouts))
+        found.append(Ceiling(k, share.mean, share.interval, k * tokens))
     return found
 
 
 def _message(routes: Sequence[Route], ceiling: Ceiling) -> str:
     helping = [route for route in routes if route.gain_interval and route.gain_interval[0] > 0]
-    said = f"No route is shown to beat {routes[0].accuracy:.1%}, the accuracy with no cue."
+    said = f"No route is shown to beat {routes[0].accuracy or 0:.1%}, the accuracy with no cue."
     if helping:
-        best = max(helping, key=lambda route: route.accuracy)
+        best = max(helping, key=lambda route: route.accuracy or 0)
         said = (
-            f"Of {counted(len(routes) - 1, 'route')}, {len(helping)} beat no cue. "
-            "The most accurate "
-            f"is {best.name}: {in_points(best.gain or 0, best.gain_interval)} for "
+            f"Of {counted(len(routes) - 1, 'route')}, {len(helping)} beat no cue. The most "
+            f"accurate is {best.name}: {in_points(best.gain or 0, best.gain_interval)} for "
             f"{best.tokens_per_answer:,.0f} tokens an answer and {best.tuning_tokens:,} of tuning."
         )
+    if ceiling.accuracy is None:
+        return said
     return f"{said} With no cue, pass@{ceiling.k} is {ceiling.accuracy:.1%}."
 
 
-def _check(efforts: Efforts) -> None:
-    for name in ("tuning_problems", "branches", "block", "perturbations", "steps"):
-        require_count("--" + name.replace("_", "-"), getattr(efforts, name), most=100_000)
-    require_count("--power-steps", efforts.power_steps, 0, 1000)
-    require_between("--power", efforts.power, 1, 100)
-
-
-def compare_routes(
-    model: Model,
-    task: Task,
-    routes: str | Sequence[str] = (),
-    *,
-    cue: str | None = None,
-    problems: int = 100,
-    rollouts: int = 8,
-    efforts: Efforts | None = None,
-    engine_options: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Routes:
-    """Run the named routes, or all, on the same problems. No cue always runs, and power sampling
-    brings its control. A given `cue` takes the search's place. `options` are `Options`' fields."""
-    asked, efforts = (
-        {*listed(routes or ROUTES)},
-        efforts or Efforts(),
+def _analyse(context: RouteContext, outcomes: dict[str, Outcome]) -> Routes:
+    plain = outcomes["no-cue"]
+    routes = [_route(name, outcome, plain, context) for name, outcome in outcomes.items()]
+    ceiling = _ceiling(plain)
+    return Routes(
+        model=describe(context.model),
+        task=context.task.name,
+        problems=len(context.test),
+        routes=routes,
+        ceiling=ceiling,
+        message=_message(routes, ceiling[-1]),
+        run=str(context.study.folder),
+        notes=context.study.all_notes(),
     )
+
+
+def _asked_routes(routes: str | Sequence[str]) -> list[str]:
+    asked = set(listed(routes or ROUTES))
     for name in asked:
         require_choice("--route", name, ROUTES)
-    asked |= {"no-cue", *["low-temperature"] * ("power" in asked)}
-    _check(efforts)
+    asked.add("no-cue")
+    if "power" in asked:
+        asked.add("low-temperature")
+    return [name for name in ROUTES if name in asked]
+
+
+def _split(
+    pool: list[Problem], problems: int, tuning: int, *, trains: bool
+) -> tuple[list[Problem], list[Problem], list[Problem]]:
+    """Problems to test, to tune and to train on.
+
+    The last two come from the other end and do not depend on how many are tested, so more can be
+    tested without tuning or training again.
+    """
+    tuning = min(tuning, len(pool) // 2)
+    if tuning < 4:
+        raise CuelabError("The task needs at least 8 problems, to tune on and to test on.")
+    reserved = len(pool) // 2 if trains else tuning
+    from_the_end = pool[::-1]
+    return (
+        pool[: min(problems, len(pool) - reserved)],
+        from_the_end[:tuning],
+        from_the_end[:reserved],
+    )
+
+
+@public(Efforts, RunSettings, EngineSettings)
+def compare_routes(
+    model: Model,
+    task: TaskArgument,
+    routes: Annotated[str | Sequence[str], Option("--route")] = (),
+    *,
+    cue: Annotated[str | None, Option(cue=True)] = None,
+    problems: int = 100,
+    rollouts: int = 8,
+    efforts: Annotated[Efforts | None, Option(hidden=True)] = None,
+    **options: Unpack[RouteOptions],
+) -> Routes:
+    """Compare cues with the other ways to elicit reasoning, by accuracy and by tokens spent.
+
+    Args:
+        model: A Hub name, a model folder or an adapter folder.
+        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
+        routes: cue, instruction, majority, cot-decoding, low-temperature, power,
+            difference-of-means, perturbation, random-rewards or grpo. Repeatable; by default all.
+        cue: A cue to use, in place of searching for one.
+        problems: Problems to test on. With a GRPO route, at most half of the task.
+        rollouts: Rollouts of each problem, and the size of a vote.
+        efforts: The settings of the routes, whole.
+    """
     require_count("--problems", problems, 2)
     require_count("--rollouts", rollouts, most=1024)
-    placed = {**(engine_options or {})}
-    if asked & _IN_PROCESS:
-        placed["engine"] = placed.get("engine") or "embedded"
-    if asked & _TRAINED and is_engine(model):
-        raise CuelabError("The GRPO routes need the model's name or folder, not an engine.")
-    settings, engine = Options(**options), open_model(model, placed)
-    for name in sorted(asked & _IN_PROCESS):
+    asked, efforts, loaded = (
+        _asked_routes(routes),
+        efforts or Efforts.take(options),
+        load_task(task),
+    )
+    loaded.require_labels("Comparing routes")
+    engine_settings, trains = EngineSettings.take(options), not _TRAINED.isdisjoint(asked)
+    if _IN_PROCESS.intersection(asked):
+        engine_settings = engine_settings.in_process()
+    if trains:
+        model_folder(model, engine_settings)  # an engine with no files is refused before any work
+    engine = open_model(model, engine_settings)
+    for name in sorted(_IN_PROCESS.intersection(asked)):
         require_inspectable(engine, f"The route {name}")
-    usual = min(_LIMIT if engine.info.accelerated else _LAPTOP_LIMIT, engine.info.context // 2)
-    capped = replace(settings, max_tokens=settings.max_tokens or usual)
-    setup = Setup(engine, [task], capped, usual)
 
-    # The tuning problems come from the other end, so more can be tested without tuning again.
-    pool = setup.unseen(task)
-    spare = min(efforts.tuning_problems, len(pool) // 2)
-    if spare < 4:
-        raise CuelabError(f"{task.name} needs at least 8 problems, to tune on and to test on.")
-    test = pool[: min(problems, len(pool) - spare)]
-    rest = pool[len(test) :][::-1]
-    setup.check_room([*test, *rest[:spare]], [setup.prompter.condition(cue or "")])
+    settings, info = RunSettings.take(options), engine.info
+    usual = min(_GPU_LIMIT if info.accelerated else _LAPTOP_LIMIT, info.context // 2)
+    settings = replace(settings, max_tokens=settings.max_tokens or usual)
+    about = subject([engine], [loaded]) | identity_of(efforts)
+    study = Study("routes", [Path(info.model).name, loaded.name], settings, about)
+    experiment = study.experiment("prompts", engine, loaded)
+    test, tuning, training = _split(
+        experiment.unseen(), problems, efforts.tuning_problems, trains=trains
+    )
+    experiment.check_room([*test, *tuning], [experiment.condition(cue=cue or "")])
+    study.notes += experiment.notes
+    context = RouteContext(
+        study=study,
+        model=model,
+        engine=engine,
+        engine_settings=engine_settings,
+        task=loaded,
+        baseline=experiment.baseline,
+        tuning=tuning,
+        training=training,
+        test=test,
+        rollouts=rollouts,
+        cue=cue,
+        efforts=efforts,
+    )
 
-    identity = describe(model), task.name, repr(engine_options), repr(efforts), problems
-    with study_folder(
-        "routes", [Path(describe(model)).name, task.name], settings, *identity
-    ) as run:
-        name_of = None if is_engine(model) else describe(model)
-        course = Course(
-            engine,
-            name_of,
-            placed,
-            task,
-            rest[:spare],
-            rest,
-            test,
-            rollouts,
-            cue,
-            efforts,
-            replace(capped, out=run.path),
-            setup.template,
-        )
+    with study.open() as run:
         outcomes = {}
-        for name in (name for name in ROUTES if name in asked):
+        for name in asked:
             log.info("\nThe route %s", name)
-            outcomes[name] = ROUTES[name](course)
-        found = [
-            _route(name, outcome, outcomes["no-cue"], course) for name, outcome in outcomes.items()
-        ]
-        ceiling = _ceiling(course)
-        result = Routes(
-            describe(model),
-            task.name,
-            len(test),
-            found,
-            ceiling,
-            _message(found, ceiling[-1]),
-            str(run.path),
-        )
-        run.write_table("routes", map(asdict, found))
-        run.write_result(result.to_dict())
-        return result
+            outcomes[name] = ROUTES[name](context)
+            study.cite(name, outcomes[name].rollouts)
+        result = _analyse(context, outcomes)
+        run.write_table("routes", map(asdict, result.routes))
+        return study.finish(result)

@@ -10,10 +10,10 @@ import numpy as np
 
 from cuelab.core.hashing import digest
 from cuelab.core.stats import Array
+from cuelab.core.types import Problem
 from cuelab.engines.protocol import Ids, Inspectable, require_inspectable
-from cuelab.evaluation.scores import accuracies
-from cuelab.studies.compare.arms import after_cue
-from cuelab.studies.routes.course import Course, Outcome, each, tokens_in
+from cuelab.evaluation.scores import estimate
+from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_in
 
 DEPTH = 0.37
 STRENGTHS = (0.5, 1, 2, 4)
@@ -32,31 +32,33 @@ def direction(engine: Inspectable, problems: Sequence[tuple[Ids, Responses]]) ->
     return np.mean(gaps, 0) if gaps else None
 
 
-def steering(course: Course) -> Outcome:
-    engine, size = require_inspectable(course.engine, "Steering"), min(course.rollouts, 4)
-    with course.sampler("steering-tuning") as sampler:
-        tried = after_cue(sampler, course.tuning, size)
-        read = [
-            (
-                sampler.prompter.ids(problem),
-                [(sampler.run.read(r).token_ids, r.correct) for r in row],
-            )
-            for problem, row in zip(course.tuning, tried, strict=True)
-        ]
-    spent, scores = tokens_in(tried), {}
-    if (vector := direction(engine, read)) is None:
-        return replace(each(*course.plain), tuning_tokens=spent, detail="no direction: unsteered")
-    made_from = digest([problem.id for problem in course.tuning], size)
-    for strength in STRENGTHS:
+def steering(context: RouteContext) -> Outcome:
+    engine, size = require_inspectable(context.engine, "Steering"), min(context.rollouts, 4)
+    with context.open("steering-tuning") as (experiment, sampler):
+        tried = sampler.table(context.tuning, experiment.baseline, size)
+        problems = []
+        for problem, row in zip(context.tuning, tried, strict=True):
+            scored = [record for record in row if record.score is not None]
+            responses = [(sampler.run.read(r).token_ids, bool(r.correct)) for r in scored]
+            problems.append((experiment.prompter.ids(problem, experiment.baseline), responses))
+    spent, vector = tokens_in(tried), direction(engine, problems)
+    if vector is None:
+        return replace(each(*context.plain), tuning_tokens=spent, detail="no direction: unsteered")
+
+    # The direction depends on which rollouts were right, so its runs are named after those.
+    made_from = digest([[(record.id, record.correct) for record in row] for row in tried])[:6]
+
+    def steered(strength: float, some: Sequence[Problem], count: int) -> Outcome:
         with (
-            course.sampler(f"steering-{strength:g}", settings={"steering": made_from}) as sampler,
+            context.open(f"steering-{strength:g}-{made_from}") as (experiment, sampler),
             engine.steered(strength * vector, DEPTH),
         ):
-            tried = after_cue(sampler, course.tuning, size)
-        spent, scores[strength] = spent + tokens_in(tried), accuracies(tried).mean()
-    best = max(scores, key=scores.__getitem__)
-    with (
-        course.sampler(f"steering-{best:g}", settings={"steering": made_from}) as sampler,
-        engine.steered(best * vector, DEPTH),
-    ):
-        return replace(course.answer(sampler), tuning_tokens=spent, detail=f"strength {best:g}")
+            return each(sampler.run, sampler.table(some, experiment.baseline, count))
+
+    tuned = {strength: steered(strength, context.tuning, size) for strength in STRENGTHS}
+    best = max(tuned, key=lambda strength: estimate(tuned[strength].right).mean or 0)
+    return replace(
+        steered(best, context.test, context.rollouts),
+        tuning_tokens=spent + sum(outcome.tokens for outcome in tuned.values()),
+        detail=f"strength {best:g}",
+    )

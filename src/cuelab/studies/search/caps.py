@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuelab.core.conditions import Condition
 from cuelab.core.types import Problem
-from cuelab.evaluation.conditions import Condition
-from cuelab.evaluation.recorder import Cell
-from cuelab.evaluation.sampler import Sampler, grid
+from cuelab.evaluation.cells import Cell, grid
+from cuelab.evaluation.sampler import Sampler
 from cuelab.runs.log import Record
 
 PILOT_PROBLEMS = 2

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuelab.core.conditions import Condition
 from cuelab.core.stats import Array
 from cuelab.core.types import Problem
-from cuelab.evaluation.conditions import Condition
-from cuelab.evaluation.recorder import Cell
-from cuelab.evaluation.sampler import Sampler, grid
+from cuelab.evaluation.cells import Cell, grid
+from cuelab.evaluation.sampler import Sampler
 from cuelab.runs.log import Record
 from cuelab.studies.search.caps import AdaptiveCaps
 from cuelab.studies.search.confirm import Look
@@ -88,8 +88,8 @@ class Contest:
         return [
             Outcomes(
                 [[r.key for r in row] for row in t],
-                [[r.correct for r in row] for row in t],
-                c.cue.text,
+                [[r.score or 0 for r in row] for row in t],
+                c.cue or "",
             )
             for t, c in zip(tables, conditions, strict=True)
         ]
@@ -102,5 +102,7 @@ class Contest:
         pair = [self._conditions[0], self._conditions[winner]]
         records = self._sampler.collect(grid(self._held_out[: look.problems], pair, look.rollouts))
         self.confirmed = _by_condition(records, 2, look.rollouts)
-        uncued, cued = (np.mean([[r.correct for r in row] for row in t], 1) for t in self.confirmed)
+        uncued, cued = (
+            np.mean([[r.score or 0 for r in row] for row in t], 1) for t in self.confirmed
+        )
         return cued, uncued

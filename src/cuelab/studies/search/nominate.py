@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Cue, Problem
 from cuelab.engines import Engine
 from cuelab.engines.protocol import Ids
-from cuelab.evaluation.conditions import Condition
+from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Sampler
-from cuelab.evaluation.setup import Setup
 from cuelab.text.escapes import pasteable
 
 log = logging.getLogger(__name__)
@@ -65,26 +65,32 @@ def beam(engine: Engine, prompts: Sequence[Ids], count: int) -> list[tuple[Cue, 
     return sorted(pooled, key=lambda item: (-item[1], item[0].text))[:count]
 
 
-def beam_entries(sampler: Sampler, problems: Sequence[Problem], count: int) -> list[Entry]:
+def beam_entries(
+    experiment: Experiment, sampler: Sampler, problems: Sequence[Problem], count: int
+) -> list[Entry]:
     """The beam is stored, so a resumed search races the same cues without running it again."""
     name, prompter = f"beam-{digest([p.id for p in problems], count)[:8]}", sampler.prompter
-    rows = sampler.run.table(name)
+    rows = sampler.run.stored_rows(name)
     if count and not rows:
         log.info("Nominating openings on %d problems.", len(problems))
-        found = beam(sampler.engine, [prompter.ids(problem) for problem in problems], count)
+        found = beam(
+            sampler.engine,
+            [prompter.ids(problem, experiment.baseline) for problem in problems],
+            count,
+        )
         rows = [{"cue": c.text, "cue_ids": c.token_ids, "probability": mass} for c, mass in found]
         sampler.run.write_table(name, rows)
     return [
-        Entry(prompter.condition(Cue(r["cue"], tuple(r["cue_ids"]))), "beam", r["probability"])
+        Entry(experiment.condition(cue=r["cue"], cue_ids=r["cue_ids"]), "beam", r["probability"])
         for r in rows
     ]
 
 
-def known_entries(setup: Setup) -> list[Entry]:
+def known_entries(experiment: Experiment) -> list[Entry]:
     entries = []
     for text in KNOWN_CUES:
         try:
-            entries.append(Entry(setup.prompter.condition(text), "known"))
+            entries.append(Entry(experiment.condition(cue=text), "known"))
         except CuelabError:
             log.info(
                 "Skipping the known cue %s, which this tokenizer cannot write.", pasteable(text)

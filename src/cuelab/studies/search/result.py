@@ -29,7 +29,7 @@ class Candidate:
     dropped: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Search(RunResult):
     verdict: Verdict
     message: str

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cuelab.core.conditions import Condition
 from cuelab.core.stats import widest_interval
-from cuelab.core.types import Cue, Problem
-from cuelab.evaluation.setup import Setup
+from cuelab.core.types import Problem
+from cuelab.evaluation.experiment import Experiment
 from cuelab.studies.search.contest import Contest
 from cuelab.studies.search.nominate import Entry
 from cuelab.studies.search.race import Standing
@@ -26,18 +27,18 @@ def list_candidates(
     candidates = []
     for standing in sorted({s.arm: s for s in standings}.values(), key=rank):
         entry, table = entries[standing.arm], contest.screened[standing.arm]
-        records, cue = [record for row in table for record in row], entry.condition.cue
+        records, cue = [record for row in table for record in row], entry.condition
         keys = [[record.key for record in row] for row in table]
         candidates.append(
             Candidate(
-                cue=cue.text,
-                cue_ids=list(cue.token_ids),
+                cue=cue.cue or "",
+                cue_ids=list(cue.cue_ids or ()),
                 source=entry.source,
                 probability=entry.probability,
                 problems=len(table),
                 rollouts=len(records),
                 entropy=float(entropies(keys, silence_agrees=published).mean()),
-                accuracy=sum(r.correct for r in records) / len(records),
+                accuracy=sum(r.score or 0 for r in records) / len(records),
                 answered=sum(r.key is not None for r in records) / len(records),
                 capped=sum(r.finish == "length" for r in records) / len(records),
                 cap=contest.cap(standing.arm),
@@ -80,8 +81,8 @@ def overlooked(candidates: Sequence[Candidate], winner: str) -> str:
     )
 
 
-def pasting_notes(setup: Setup, problem: Problem, winner: Cue) -> list[str]:
-    notes = setup.prompter.cautions(problem, winner)
-    if setup.prompter.join == "ids" and setup.prompter.condition(winner.text).cue != winner:
+def pasting_notes(experiment: Experiment, problem: Problem, winner: Condition) -> list[str]:
+    notes = experiment.prompter.cautions(problem, winner)
+    if winner.join == "ids" and experiment.condition(cue=winner.cue).cue_ids != winner.cue_ids:
         notes.append("Typed as text, the winner gives other tokens. Use --cue-from for its own.")
     return notes

@@ -23,7 +23,7 @@ class Outcomes:
     """One arm's rollouts, [P][G]."""
 
     keys: Keys
-    correct: Sequence[Sequence[bool]]
+    correct: Sequence[Sequence[float]]
     cue: str = ""
 
 

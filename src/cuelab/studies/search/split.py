@@ -3,27 +3,36 @@
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Problem
-from cuelab.evaluation.setup import Setup
+from cuelab.evaluation.experiment import Experiment
 from cuelab.tasks import Task
 
 SCREENED, NOMINATING = 30, 100  # as published
 
 
-def split_problems(setup: Setup, problems: int | None) -> tuple[list[Problem], list[Problem]]:
+def split_problems(
+    experiment: Experiment, problems: int | None
+) -> tuple[list[Problem], list[Problem]]:
     """The problems that the search may see, and those that it may not."""
 
     def shuffled(task: Task) -> list[Problem]:
-        return sorted(setup.unseen(task), key=lambda p: digest(setup.options.seed, p.id))
+        return sorted(
+            experiment.unseen(task), key=lambda p: digest(experiment.settings.seed, p.fingerprint)
+        )
 
-    pool, *other = map(shuffled, setup.tasks)
+    pool, *other = map(shuffled, experiment.tasks)
     if other:
-        reserved = {problem.id for problem in other[0]}
-        if len(own := [problem for problem in pool if problem.id not in reserved]) >= SCREENED:
+        reserved = {problem.fingerprint for problem in other[0]}
+        if (
+            len(own := [problem for problem in pool if problem.fingerprint not in reserved])
+            >= SCREENED
+        ):
             pool = own
-    apart = bool(other) and not any(p.id in reserved for p in pool[:NOMINATING])
+    apart = bool(other) and not any(p.fingerprint in reserved for p in pool[:NOMINATING])
     seen = pool[: max(problems or 0, NOMINATING if apart else min(NOMINATING, len(pool) // 2))]
-    ids = {problem.id for problem in seen}
-    held_out = [problem for problem in (other[0] if other else pool) if problem.id not in ids]
+    ids = {problem.fingerprint for problem in seen}
+    held_out = [
+        problem for problem in (other[0] if other else pool) if problem.fingerprint not in ids
+    ]
     if len(seen) < 2 or len(held_out) < 2:
         raise CuelabError(
             f"The search would use {len(seen)} problems and leave {len(held_out)} to confirm on; "

@@ -21,7 +21,7 @@ from cuelab.report.parts import number_with
 from cuelab.runs.run import folder_name
 from cuelab.studies.audit.score import Audit
 from cuelab.studies.lineage.result import Lineage
-from cuelab.studies.probe.run import Probe
+from cuelab.studies.probe.result import Probe
 from cuelab.traces.markers import Markers
 from cuelab.traces.usage import MarkerUse
 

@@ -94,9 +94,9 @@ def search(result: Search, context: Context) -> View:
     run, right = context.run, defaultdict[str, dict[str, list[bool]]](lambda: defaultdict(list))
     race = defaultdict[str, list[Point]](list)
     if run:
-        cues, chose = run.manifest["conditions"], set(run.manifest["selected_on"])
+        cues, chose = run.manifest.conditions, set(run.manifest.selected_on)
         for record in (r for r in run.records.values() if r.problem in chose):
-            right[cues[record.condition]["cue"]][record.problem].append(record.correct)
+            right[cues[record.condition].cue or ""][record.problem].append(record.correct)
         for row in run.table("race"):
             cue = cues[row["condition"]]["cue"]
             race[cue].append(

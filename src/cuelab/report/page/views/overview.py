@@ -41,7 +41,7 @@ def unfinished(context: Context) -> View:
         )
     else:
         for record in (record for record in run.records.values() if not record.paused):
-            right[run.manifest["conditions"][record.condition]["cue"]][record.problem].append(
+            right[run.manifest.conditions[record.condition].cue or ""][record.problem].append(
                 record.correct
             )
         points = []

@@ -4,7 +4,7 @@ from cuelab.report.page.blocks import Axis, Level, Link, Point, View, chart, pri
 from cuelab.report.page.context import Context
 from cuelab.report.routes import render_cue_effects, render_routes
 from cuelab.studies.cue_effects.result import CueEffects
-from cuelab.studies.routes.run import Routes
+from cuelab.studies.routes.result import Routes
 
 _ACCURACY = Axis("Accuracy", "share")
 

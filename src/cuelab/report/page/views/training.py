@@ -80,7 +80,7 @@ def followed(title: str, steps: Steps, sources: list[int], context: Context) -> 
         }
         for row in shown
     ]
-    problem = context.markup.pieces(run.manifest["followed"], markers=False)
+    problem = context.markup.pieces(run.manifest.followed, markers=False)
     return [{"kind": "trace", "title": title, "problem": problem, "stages": stages}]
 
 

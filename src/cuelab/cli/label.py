@@ -1,0 +1,32 @@
+"""`cuelab audit label`, the one command that asks questions at the terminal."""
+
+from collections.abc import Mapping
+
+from rich.console import Console
+
+from cuelab.core.settings import public
+from cuelab.core.types import Result
+from cuelab.io.files import PathLike
+from cuelab.report.audits import render_item
+from cuelab.studies.audit.label import label_audit
+
+
+def _ask(question: str, progress: str, item: Mapping[str, str]) -> str:
+    console = Console(stderr=True)
+    console.print(render_item(question, progress, item))
+    try:
+        return console.input("y yes, n no, u unsure, s skip, b back, q quit: ")
+    except EOFError:
+        return "q"
+
+
+@public()
+def label(audit: PathLike, *, rater: str = "human", sheet: bool = False) -> Result:
+    """Label the sample yourself. Each answer is saved at once.
+
+    Args:
+        audit: The folder that `draw` made.
+        rater: Your name, where several people label.
+        sheet: Only write your CSV file, to fill in with a spreadsheet.
+    """
+    return label_audit(audit, rater, None if sheet else _ask)

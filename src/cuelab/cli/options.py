@@ -1,0 +1,118 @@
+"""How a library function's parameter is typed on the command line, and how it is read back.
+
+The library takes engines, tasks, lists and mappings. On the command line each of those is a name,
+a repeated option or NAME=VALUE. A parameter's annotation and its `Option` say which.
+"""
+
+import inspect
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from cyclopts import Parameter
+
+from cuelab.core.errors import CuelabError
+from cuelab.core.settings import Option, Settings, option_name, setting, split_annotation
+from cuelab.evaluation.tasks import load_task
+from cuelab.io.files import read_lines
+from cuelab.text.escapes import unescape
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings(Settings):
+    """Reading a task's file.
+
+    In Python, these are arguments of `load_task`.
+    """
+
+    problem_column: str | None = setting(
+        None, "The file's column of questions; a.b goes into nested fields."
+    )
+    answer_column: str | None = setting(None, "Its column of reference answers.")
+    choices_column: str | None = setting(None, "Its column of options, for multiple choice.")
+    grader: str | None = setting(
+        None,
+        "number, math, choice, label, text, countdown, code or judge:MODEL_OR_URL. By default the "
+        "references decide.",
+    )
+
+
+def members(annotation: Any) -> Iterator[Any]:
+    """The types of a union, or the one type."""
+    if get_origin(annotation) in (Union, UnionType):
+        for member in get_args(annotation):
+            yield from members(member)
+    else:
+        yield annotation
+
+
+def _typed_as(annotation: Any, option: Option) -> Any:
+    """The type that the command line parses."""
+    if option.lines or option.several:
+        return str
+    for member in members(annotation):
+        if get_origin(member) is Sequence:
+            return tuple[int, ...] if get_args(member) == (int,) else tuple[str, ...]
+        if get_origin(member) is Mapping:
+            return tuple[str, ...]
+        if get_origin(member) is tuple:
+            return tuple[str, str]
+        if get_origin(member) is Literal or member in (int, float, bool):
+            return member
+    return str
+
+
+def on_the_command_line(parameter: inspect.Parameter) -> inspect.Parameter:
+    annotation, option = split_annotation(parameter)
+    typed, kind, default = _typed_as(annotation, option), parameter.kind, parameter.default
+    if option.several:
+        kind = parameter.VAR_POSITIONAL
+    elif option.name:
+        kind = parameter.KEYWORD_ONLY
+    elif kind == parameter.POSITIONAL_OR_KEYWORD:
+        kind = parameter.POSITIONAL_ONLY
+    if NoneType in members(annotation) and default is parameter.empty:
+        default = None
+    if option.lines:
+        default = None
+    if default is None:
+        typed = typed | None
+
+    shown: dict[str, Any] = {"help": option.help, "group": option.group, "name": option.name}
+    if option.cue:
+        shown["allow_leading_hyphen"] = True
+    if default is True:
+        shown["negative"] = option_name(f"no_{parameter.name}")
+    shown = {name: value for name, value in shown.items() if value is not None}
+    return parameter.replace(
+        kind=kind, default=default, annotation=Annotated[typed, Parameter(**shown)]
+    )
+
+
+def named_value(option: str, text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is JSON or else text."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise CuelabError(f"{option} must be NAME=VALUE, not {text!r}.")
+    name = name.replace("-", "_")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, value
+
+
+def for_the_library(value: Any, option: Option, task_settings: TaskSettings) -> Any:
+    """A value that was typed, as the function takes it."""
+    if option.pairs:
+        return dict(named_value(option.name or "", text) for text in value)
+    if option.lines:
+        return read_lines(value)
+    if isinstance(value, tuple):
+        return tuple(for_the_library(entry, option, task_settings) for entry in value)
+    if option.cue:
+        return unescape(value)
+    if option.task and task_settings != TaskSettings():
+        return load_task(value, **vars(task_settings))
+    return value

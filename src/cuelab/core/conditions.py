@@ -1,0 +1,126 @@
+"""The condition: everything that shapes a rollout apart from the model and the problem.
+
+Cue search, priming and comparing prompts differ only in their conditions. The sampler renders each
+prompt from its condition and from nothing else, and a run stores its conditions whole.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from cuelab.core.identity import Identity, identity_of
+
+Form = Literal["box", "line", "phrase"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How a template's responses are read. It changes grades, and no rollout."""
+
+    prefer: Form | None = None  # the form that the prompt asked for; else the latest counts
+    lenient: bool = False  # with no stated answer, take the last thing that could be one
+    runs_on: bool = True  # the model may go on to a problem of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A worked example."""
+
+    problem: str
+    solution: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Template:
+    """The text around a problem. With `chat`, that text is the user's turn of a conversation."""
+
+    name: str
+    text: str  # holds {problem}
+    chat: bool = False
+    stop: tuple[str, ...] = ()
+    reading: Reading = Reading()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Condition:
+    """A way to prompt a model. A field that is left out is taken from the run's baseline.
+
+    Attributes:
+        name: What results call it. By default, what sets it apart from the baseline.
+        template: A built-in template's name, or a file that holds {problem}.
+        system: The system message.
+        instruction: A line that follows the problem.
+        examples: Worked examples: built-in sets or files by name, or `Example`s.
+        chat_settings: Variables for the model's chat template, such as `date`.
+        cue: The text that the response is forced to begin with.
+        cue_ids: Its tokens, where they are not those that the text would get.
+        join: Append the cue's ids to the prompt's, or tokenise the two as one text.
+        temperature: In place of the run's.
+        top_p: In place of the run's.
+        id: Set by the run, which stores rollouts under it.
+    """
+
+    name: str = field(default="", compare=False, metadata={"identity": False})
+    template: Template | str | None = None
+    system: str | None = None
+    instruction: str | None = None
+    examples: tuple[Example | str, ...] | None = None
+    chat_settings: Mapping[str, Any] | None = field(default=None, hash=False)
+    cue: str | None = None
+    cue_ids: tuple[int, ...] | None = None
+    join: Literal["ids", "text"] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    id: str = field(default="", compare=False, repr=False, metadata={"identity": False})
+
+    def __post_init__(self) -> None:
+        if isinstance(self.examples, str):
+            object.__setattr__(self, "examples", (self.examples,))
+        for name in ("examples", "cue_ids"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    def over(self, baseline: "Condition") -> "Condition":
+        """With the baseline's value in each field that is left out."""
+        taken = {
+            entry.name: getattr(baseline, entry.name)
+            for entry in fields(self)
+            if getattr(self, entry.name) is None
+        }
+        if self.cue is not None:
+            taken.pop("cue_ids", None)
+        if self.chat_settings and baseline.chat_settings:
+            taken["chat_settings"] = {**baseline.chat_settings, **self.chat_settings}
+        return replace(self, **taken, id="")
+
+    @property
+    def loaded_template(self) -> Template:
+        """Of a condition that a run has completed."""
+        assert isinstance(self.template, Template)
+        return self.template
+
+    @property
+    def loaded_examples(self) -> tuple[Example, ...]:
+        return tuple(example for example in self.examples or () if isinstance(example, Example))
+
+    @cached_property
+    def identity(self) -> Identity:
+        """Of a completed condition. An empty field counts as one that is left out."""
+        template = self.loaded_template
+        found = identity_of(
+            self,
+            template={"text": template.text, "chat": template.chat},
+            stop=template.stop,
+            join=self.join or "ids",
+        )
+        values = {k: v for k, v in found.values.items() if v not in (None, "", [], {})}
+        return Identity(values, {"join": "ids", "stop": [], "examples": []})
+
+    @cached_property
+    def prompt_digest(self) -> str:
+        """Equal for conditions that differ only after the prompt has ended."""
+        return self.without_cue().identity.digest
+
+    def without_cue(self) -> "Condition":
+        return replace(self, name="", cue="", cue_ids=(), id="")

@@ -1,0 +1,110 @@
+"""From a cell to an engine's request, and from its completion to a rollout.
+
+Evaluation and training both sample through this, so a condition means the same in each.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cuelab.core.conditions import Condition
+from cuelab.core.hashing import seed_of
+from cuelab.core.types import Finish, Problem, Request, Rollout, Sampling
+from cuelab.engines import EngineInfo
+from cuelab.engines.stops import Stops
+from cuelab.evaluation.prompts import Prompter
+from cuelab.evaluation.settings import RunSettings
+from cuelab.runs.log import Key
+
+
+class Cell(NamedTuple):
+    """The place of one rollout in an experiment."""
+
+    problem: Problem
+    condition: Condition
+    sample: int
+
+
+def key_of(cell: Cell) -> Key:
+    return cell.problem.id, cell.condition.id, cell.sample
+
+
+def grid(problems: Sequence[Problem], conditions: Sequence[Condition], samples: int) -> list[Cell]:
+    """In the order in which neighbours share the most of their prompts."""
+    return [
+        Cell(problem, condition, sample)
+        for problem in problems
+        for condition in conditions
+        for sample in range(samples)
+    ]
+
+
+class CellMaker:
+    """`purpose` sets this run's random streams apart from those of other commands."""
+
+    def __init__(
+        self,
+        *,
+        info: EngineInfo,
+        prompter: Prompter,
+        settings: RunSettings,
+        limit: int,
+        purpose: str | None,
+    ) -> None:
+        self.info = info
+        self.prompter = prompter
+        self.limit = limit
+        self._settings = settings
+        self._stream = [settings.seed] if purpose is None else [settings.seed, purpose]
+        self._samplings: dict[str, Sampling] = {}  # by condition
+        self._stops: dict[Sampling, Stops] = {}
+
+    def sampling(self, condition: Condition) -> Sampling:
+        if condition.id not in self._samplings:
+            settings = self._settings
+            temperature = condition.temperature
+            self._samplings[condition.id] = Sampling(
+                temperature=settings.temperature if temperature is None else temperature,
+                top_p=condition.top_p or settings.top_p,
+                stop=condition.loaded_template.stop,
+                ignore_eos=settings.ignore_eos,
+            )
+        return self._samplings[condition.id]
+
+    def room(self, prompt: Sequence[int]) -> int:
+        """The most tokens in a rollout after this prompt."""
+        return min(self.limit, self.info.context - len(prompt))
+
+    def request(
+        self,
+        cell: Cell,
+        *,
+        cap: int | None = None,
+        resumed: tuple[int, ...] = (),
+        logprobs: bool = False,
+    ) -> Request:
+        prompt = self.prompter.ids(cell.problem, cell.condition)
+        return Request(
+            prompt=prompt,
+            seed=seed_of(*self._stream, *key_of(cell)),
+            max_tokens=min(cap or self.limit, self.room(prompt)),
+            resumed=resumed,
+            tag=cell,
+            logprobs=logprobs,
+        )
+
+    def rollout(self, cell: Cell, token_ids: tuple[int, ...], finish: Finish) -> Rollout:
+        """Not graded yet."""
+        sampling = self.sampling(cell.condition)
+        if sampling not in self._stops:
+            self._stops[sampling] = Stops(self.prompter.tokenizer, self.info.end_ids, sampling)
+        text, stop = self._stops[sampling].read(token_ids)
+        return Rollout(
+            problem=cell.problem.id,
+            condition=cell.condition.id,
+            cue=cell.condition.cue or "",
+            sample=cell.sample,
+            token_ids=token_ids,
+            text=text,
+            finish=finish,
+            stop=stop,
+        )

@@ -1,0 +1,101 @@
+"""The settings of everything that samples: the baseline prompt, the sampling, and the folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Literal, Self
+
+from cuelab.core.arguments import listed
+from cuelab.core.conditions import Condition
+from cuelab.core.errors import require_choice, require_count
+from cuelab.core.settings import Settings, setting
+from cuelab.core.types import Sampling
+from cuelab.engines.load import EngineOptions
+from cuelab.io.files import PathLike
+
+PROMPT_FIELDS = ("template", "example", "system", "join")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """Prompt and sampling."""
+
+    template: PathLike | None = setting(
+        None,
+        "rlzero, boxed, qa, few-shot, chat, code, or a file that holds {problem}. The default is "
+        "chat for an instruct model. For a base model it follows the kind of answer.",
+    )
+    example: str | Sequence[str] = setting(
+        (), "Worked examples to show first: math, choice, countdown, or a file. Repeatable."
+    )
+    system: str | None = setting(None, "The system message.")
+    join: Literal["ids", "text"] | None = setting(
+        None, "Append the cue's token ids to the prompt's (the default), or tokenise them together."
+    )
+    answers: Literal["stated", "lenient"] | None = setting(
+        None,
+        "Count only stated answers, or also infer one from the response's end. The template sets "
+        "the default.",
+        identity=False,
+    )
+    include_seen: bool = setting(
+        False,
+        "Also score the problems that trained the model or chose the cue, which flatters it.",
+        identity=False,
+    )
+    max_tokens: int | None = setting(
+        None, "The most tokens in a rollout. The default suits the machine."
+    )
+    temperature: float = setting(0.6, "The sampling temperature. 0 is greedy.")
+    top_p: float = setting(
+        0.95, "Sample from the likeliest tokens that make up this much probability."
+    )
+    seed: int = setting(0, "Sets every random choice.")
+    ignore_eos: bool = setting(False, "Run every rollout to --max-tokens.")
+    out: PathLike | None = setting(
+        None,
+        "The run's folder. The default is under ./runs, named after the settings.",
+        identity=False,
+    )
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "example", tuple(map(os.fspath, listed(self.example))))
+        require_count("--max-tokens", self.max_tokens)
+        require_count("--seed", self.seed, 0, 2**63)
+        require_choice("--join", self.join or "ids", ("ids", "text"))
+        require_choice("--answers", self.answers or "stated", ("stated", "lenient"))
+        Sampling(self.temperature, self.top_p)  # which checks them
+        object.__setattr__(self, "temperature", float(self.temperature))
+        object.__setattr__(self, "top_p", float(self.top_p))
+
+    @property
+    def prompt(self) -> Condition:
+        """What the user asked of the baseline."""
+        return Condition(
+            template=None if self.template is None else os.fspath(self.template),
+            examples=tuple(self.example) or None,
+            system=self.system,
+            join=self.join,
+        )
+
+    def without_prompt(self) -> Self:
+        """For an inner run, whose whole baseline is given to it."""
+        defaults = {entry.name: entry.default for entry in fields(RunSettings)}
+        return replace(self, **{name: defaults[name] for name in PROMPT_FIELDS})  # type: ignore[arg-type]
+
+
+class RunOptions(EngineOptions, total=False):
+    """The fields of `RunSettings` and `EngineSettings`, as keyword arguments."""
+
+    template: PathLike | None
+    example: str | Sequence[str]
+    system: str | None
+    join: Literal["ids", "text"] | None
+    answers: Literal["stated", "lenient"] | None
+    include_seen: bool
+    max_tokens: int | None
+    temperature: float
+    top_p: float
+    seed: int
+    ignore_eos: bool
+    out: PathLike | None

@@ -1,0 +1,112 @@
+"""`cuelab show`: the prompt exactly as the model gets it, with no weights loaded."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from cuelab.core.errors import require_count
+from cuelab.core.settings import public
+from cuelab.core.types import Result
+from cuelab.engines.load import EngineSettings, Model, open_model, split_revision
+from cuelab.engines.source import find_model
+from cuelab.evaluation.condition_files import Conditions
+from cuelab.evaluation.evaluate import (
+    Cues,
+    Instructions,
+    asked_conditions,
+    experiment_after,
+    plan_evaluation,
+)
+from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.tasks import TaskArgument, load_task
+from cuelab.io.files import PathLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownPrompt:
+    """One problem under one condition. `prompt` is `token_ids` decoded, cue included."""
+
+    condition: str
+    prompt: str
+    token_ids: list[int]
+    reference: str | None
+    stop: list[str]
+    answers: str  # stated or lenient
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shown(Result):
+    """What an evaluation with the same options would give the model."""
+
+    model: str
+    task: str
+    problems: int
+    grader: str
+    labels: list[str]
+    template: str
+    prompts: list[ShownPrompt]
+    notes: list[str]
+
+
+def without_weights(model: Model, settings: EngineSettings) -> Any:
+    """A stand-in for an engine, with its `info` and `tokenizer`. No server is asked either."""
+    if not isinstance(model, str | os.PathLike):
+        return open_model(model, settings)
+    name, settings = split_revision(model, settings)
+    adapter = os.fspath(settings.adapter) if settings.adapter else None
+    return find_model(name, adapter, settings.revision)
+
+
+@public(RunSettings, EngineSettings)
+def show(
+    model: Model,
+    task: TaskArgument,
+    cues: Cues = (),
+    *,
+    instruction: Instructions = (),
+    conditions: Conditions = (),
+    cue_from: PathLike | None = None,
+    problems: int = 1,
+    **options: Unpack[RunOptions],
+) -> Shown:
+    r"""Print the prompt exactly as the model gets it, with the reference and the grader.
+
+    Args:
+        model: A Hub name, a model folder or an adapter folder. Its weights are not loaded.
+        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
+        cues: An opening to force; \n is a newline. Repeatable.
+        instruction: A line to add after the problem. Repeatable.
+        conditions: A JSON, YAML or TOML file of further conditions. Repeatable.
+        cue_from: A search's folder, whose winner to show.
+        problems: How many of the task's first problems to show.
+    """
+    require_count("--problems", problems)
+    loaded, asked = load_task(task), asked_conditions(cues, instruction, conditions)
+    engine = without_weights(model, EngineSettings.take(options))
+    experiment, handed_on = experiment_after(cue_from, engine, loaded, RunSettings.take(options))
+    plan = plan_evaluation(experiment, [*handed_on, *asked], rollouts=1)
+    available = {problem.id for problem in plan.problems}
+    prompts = []
+    for problem in [p for p in experiment.task.problems if p.id in available][:problems]:
+        reference = problem.data["test"] if loaded.kind == "code" else problem.answer
+        for condition in plan.conditions:
+            ids, template = experiment.prompter.ids(problem, condition), condition.loaded_template
+            shown = ShownPrompt(
+                condition=condition.name,
+                prompt=engine.tokenizer.decode(ids),
+                token_ids=list(ids),
+                reference=reference or None,
+                stop=list(template.stop),
+                answers="lenient" if template.reading.lenient else "stated",
+            )
+            prompts.append(shown)
+    return Shown(
+        model=engine.info.model,
+        task=loaded.name,
+        problems=len(plan.problems),
+        grader="decided by the responses" if loaded.kind_is_open else loaded.kind,
+        labels=list(getattr(loaded.grader, "labels", ())),
+        template=experiment.baseline.loaded_template.name,
+        prompts=prompts,
+        notes=plan.stored().notes,
+    )

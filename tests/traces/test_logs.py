@@ -294,7 +294,7 @@ def test_a_document_read_through_any_window_is_what_json_reads(monkeypatch, rows
     monkeypatch.setattr(json_files, "STREAM_ABOVE", window)
     for document in (rows, {"n": 12345.678, "rows": rows, "after": [1]}):
         Path("t.json").write_text(json.dumps(document, indent=indent))
-        assert [row for _, _, row in stream_rows(Path("t.json"))] == rows
+        assert [row.cells for row in stream_rows(Path("t.json"))] == rows
 
 
 @pytest.mark.parametrize("name", ["big.jsonl", "big.json"])

@@ -1,4 +1,9 @@
-"""Statistics over problems. Everything here is a pure function."""
+"""Statistics over problems, as pure functions.
+
+Rollouts of one problem are not independent, so the problem is the unit of uncertainty: each gives
+one value, and intervals resample those values. Comparisons are paired, on the same problems. Every
+random draw has a fixed seed, so the same data always gives the same interval.
+"""
 
 import math
 from collections import Counter
@@ -14,11 +19,14 @@ Array = np.ndarray[Any, Any]
 _DRAWS = 20_000
 
 
-def turns(keys: Array) -> Array:
-    """For each entry, how many earlier ones have its key."""
-    order, found = np.argsort(keys, kind="stable"), np.empty(len(keys), int)
-    found[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return found
+def cumcount(keys: Array) -> Array:
+    """For each entry, the number of earlier entries with the same key, as in pandas."""
+    order = np.argsort(keys, kind="stable")
+    sorted_keys = keys[order]
+    first_with_key = np.searchsorted(sorted_keys, sorted_keys)
+    counts = np.empty(len(keys), int)
+    counts[order] = np.arange(len(keys)) - first_with_key
+    return counts
 
 
 def mean_interval(
@@ -27,24 +35,30 @@ def mean_interval(
     level: float = 0.95,
     sizes: ArrayLike = 1,
 ) -> Interval:
-    """A bootstrap interval for the mean of one value a problem, each counted `sizes` times.
+    """A Bayesian bootstrap interval for the mean of one value a problem, weighted by `sizes`.
 
-    Problems get Dirichlet weights (the Bayesian bootstrap), and so does half a problem at each
-    bound. Without those, 0 right of 30 would give the interval [0, 0]. For values that are all
-    0 or 1 this is the Jeffreys interval; for many problems, the percentile bootstrap.
+    The problems get Dirichlet weights, and so does half a problem at each bound. Without that
+    prior, 0 right of 30 would give the interval [0, 0]. For values that are all 0 or 1 this is
+    the Jeffreys interval, and for many problems it approaches the percentile bootstrap.
     """
-    data = np.stack(np.broadcast_arrays(np.asarray(values, float), sizes), 1)
-    distinct, counts = np.unique(data, axis=0, return_counts=True)
-    weights = np.random.default_rng(0).gamma([*counts, 0.5, 0.5], size=(_DRAWS, len(counts) + 2))
-    weights *= [*distinct[:, 1], *[data[:, 1].mean()] * 2]
-    means = (weights * [*distinct[:, 0], *bounds]).sum(1) / weights.sum(1)
+    problems = np.stack(np.broadcast_arrays(np.asarray(values, float), sizes), axis=1)  # [P, 2]
+    # Problems with the same value and size share one gamma draw, which keeps the cost low.
+    distinct, counts = np.unique(problems, axis=0, return_counts=True)
+    mean_size = problems[:, 1].mean()
+    concentrations = [*counts, 0.5, 0.5]
+    support = [*distinct[:, 0], *bounds]
+
+    weights = np.random.default_rng(0).gamma(concentrations, size=(_DRAWS, len(concentrations)))
+    weights *= [*distinct[:, 1], mean_size, mean_size]
+    means = (weights * support).sum(axis=1) / weights.sum(axis=1)
     low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2])
-    mean = np.average(data[:, 0], weights=data[:, 1])
+
+    mean = np.average(problems[:, 0], weights=problems[:, 1])
     return float(min(low, mean)), float(max(high, mean))
 
 
 def widest_interval(share: float, problems: int) -> Interval:
-    """For a mean over problems, had each been all right or all wrong: Jeffreys' interval."""
+    """The Jeffreys interval, which a mean would have if each problem were all right or all wrong."""
     from scipy.special import betaincinv
 
     right = share * problems
@@ -53,44 +67,60 @@ def widest_interval(share: float, problems: int) -> Interval:
 
 
 def gain_interval(cued: ArrayLike, baseline: ArrayLike, level: float = 0.95) -> Interval:
-    """For the mean difference between two accuracies on the same problems."""
-    return mean_interval(np.subtract(cued, baseline).round(12), (-1.0, 1.0), level)
+    """A paired interval for the difference between two accuracies on the same problems."""
+    differences = np.subtract(cued, baseline).round(12)
+    return mean_interval(differences, bounds=(-1.0, 1.0), level=level)
 
 
 def seeded_interval(values: Array, bounds: Interval) -> Interval:
-    """For the mean of [seeds, P]. It spans the interval over problems and that over seeds."""
+    """An interval for the mean of `values` [seeds, P].
+
+    It spans both the bootstrap interval over problems and Student's t interval over seeds.
+    """
     from scipy.special import stdtrit
 
-    low, high = mean_interval(values.mean(0).round(12), bounds)
-    if len(values) > 1:
-        means = values.mean(1)
-        reach = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
-        low, high = min(low, means.mean() - reach), max(high, means.mean() + reach)
+    low, high = mean_interval(values.mean(axis=0).round(12), bounds)
+    seeds = len(values)
+    if seeds > 1:
+        seed_means = values.mean(axis=1)
+        margin = stdtrit(seeds - 1, 0.975) * seed_means.std(ddof=1) / np.sqrt(seeds)
+        low = min(low, seed_means.mean() - margin)
+        high = max(high, seed_means.mean() + margin)
     return float(max(low, bounds[0])), float(min(high, bounds[1]))
 
 
 def pass_at(k: int, samples: int, correct: int) -> float | None:
-    """The chance that k of a problem's samples hold a right one; None if there are under k."""
-    return None if k > samples else 1 - math.comb(samples - correct, k) / math.comb(samples, k)
+    """The unbiased estimate of pass@k for one problem. It is None with fewer than k samples."""
+    if k > samples:
+        return None
+    return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
 
 
 def vote(keys: Sequence[Hashable | None], correct: Sequence[bool]) -> float:
-    """The chance that the commonest answer is right, ties broken at random. None is no vote."""
+    """The chance that the majority answer is right, with ties broken at random.
+
+    A key of None stands for a response with no answer, which casts no vote.
+    """
     ballots: dict[Hashable, list[bool]] = {}
-    for key, right in zip(keys, correct, strict=True):
+    for key, is_right in zip(keys, correct, strict=True):
         if key is not None:
-            ballots.setdefault(key, []).append(right)
-    most = max(map(len, ballots.values()), default=0)
+            ballots.setdefault(key, []).append(is_right)
+    if not ballots:
+        return 0.0
+    most = max(map(len, ballots.values()))
     winners = [sum(votes) / most for votes in ballots.values() if len(votes) == most]
-    return sum(winners) / len(winners) if winners else 0.0
+    return sum(winners) / len(winners)
 
 
 def majority_at(k: int, keys: Sequence[Hashable | None], correct: Sequence[bool]) -> float | None:
     """Majority voting among k samples, averaged over a problem's disjoint groups of k."""
     if k > len(keys):
         return None
-    starts = range(0, len(keys) - k + 1, k)
-    return sum(vote(keys[i : i + k], correct[i : i + k]) for i in starts) / len(starts)
+    outcomes = []
+    for start in range(0, len(keys) - k + 1, k):
+        group = slice(start, start + k)
+        outcomes.append(vote(keys[group], correct[group]))
+    return sum(outcomes) / len(outcomes)
 
 
 def entropy(symbols: Iterable[Hashable]) -> float:
@@ -101,11 +131,17 @@ def entropy(symbols: Iterable[Hashable]) -> float:
 
 
 def split_gain(cued: tuple[float, float], baseline: tuple[float, float]) -> tuple[float, float]:
-    """A gain as (from answering at all, from answering better), given (accuracy, answered) shares.
+    """Split a gain into the part from answering more often and the part from answering better.
 
-    Accuracy is the share answered times the share of answers that are right. Each factor's
-    change is weighed by the mean of the other, so the parts add up to the gain.
+    Each argument is (accuracy, share answered). Accuracy is the share answered times the
+    precision, which is the share of answers that are right. The change in each factor is weighted
+    by the mean of the other, so the two parts add up to the gain.
     """
-    precisions = [accuracy / answered for accuracy, answered in (cued, baseline) if answered]
-    answering = (cued[1] - baseline[1]) * sum(precisions) / max(len(precisions), 1)
-    return answering, cued[0] - baseline[0] - answering
+    precisions = []
+    for accuracy, answered in (cued, baseline):
+        if answered:
+            precisions.append(accuracy / answered)
+    gain = cued[0] - baseline[0]
+    more_answered = cued[1] - baseline[1]
+    from_answering = more_answered * sum(precisions) / max(len(precisions), 1)
+    return from_answering, gain - from_answering

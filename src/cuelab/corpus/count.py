@@ -11,7 +11,7 @@ import numpy as np
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
-from cuelab.core.stats import turns
+from cuelab.core.stats import cumcount
 from cuelab.core.types import Result
 from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, as_opening, find_openings
 from cuelab.corpus.records import column_names, find_fields, read_records
@@ -120,7 +120,7 @@ def _openings(
     np.add.at(table, (number, np.array(kinds, int)), 1)
     np.add.at(table[:, REASONING], number, reasons)
     examples = defaultdict(list)
-    for n in np.flatnonzero(turns(number) < _EXAMPLES).tolist():
+    for n in np.flatnonzero(cumcount(number) < _EXAMPLES).tolist():
         examples[openings[n]].append(joined[max(start[n], at[n] - 20) : min(end[n], at[n] + 70)])
     sizes = Counter(openings=len(at), reasoning=int(reasons.sum()))
     return _Tally(sizes, Counter(), dict(zip(numbers, table.tolist(), strict=True)), examples)

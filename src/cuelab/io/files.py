@@ -1,6 +1,7 @@
 """Open a file on a disk or at an fsspec URL, whatever its compression and encoding."""
 
 import bz2
+import codecs
 import gzip
 import io
 import logging
@@ -31,6 +32,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_RECORD = 2**27  # bytes
 _ENCODING_SAMPLE = 2**24  # bytes
+_PIECE = 2**16  # bytes, which stay in the processor's cache
 # What Excel writes in Western locales, in order of preference. Among all code pages, a short file
 # is often misjudged.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -101,21 +103,45 @@ def open_bytes(location: PathLike) -> Iterator[IO[bytes]]:
         yield through_codec(raw, location, "rb")
 
 
-def as_text(file: IO[bytes], location: PathLike) -> IO[str]:
+def _begins_as_utf8(file: IO[bytes]) -> bool:
+    """A quick test that spares most files the guess. UTF-16 fails it by its NUL bytes."""
+    decoder = codecs.getincrementaldecoder("utf_8")()
+    for _ in range(_ENCODING_SAMPLE // _PIECE):
+        piece = file.read(_PIECE)
+        try:
+            decoder.decode(piece, final=not piece)
+        except UnicodeDecodeError:
+            return False
+        if b"\0" in piece:
+            return False
+        if not piece:
+            break
+    return True
+
+
+def _guess_encoding(sample: bytes, location: PathLike) -> str:
     from charset_normalizer import from_bytes
 
-    # The sample ends with a line and has an even length, so that no character is cut in two.
-    sample = file.read(_ENCODING_SAMPLE)
-    if rest := file.readline(_ENCODING_SAMPLE):
-        sample = (sample + rest)[: (len(sample) + len(rest)) // 2 * 2]
-    file.seek(0)
     matches = from_bytes(sample, cp_isolation=_ENCODINGS)
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise CuelabError(f"{location} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if match.encoding == "cp1252":
         log.warning("%s is not UTF-8, so it is read as Windows-1252.", location)
-    return io.TextIOWrapper(file, encoding=match.encoding.replace("utf_8", "utf_8_sig"))
+    return match.encoding.replace("utf_8", "utf_8_sig")
+
+
+def as_text(file: IO[bytes], location: PathLike) -> IO[str]:
+    encoding = "utf_8_sig"
+    if not _begins_as_utf8(file):
+        file.seek(0)
+        # The sample ends with a line and has an even length, so that no character is cut in two.
+        sample = file.read(_ENCODING_SAMPLE)
+        if rest := file.readline(_ENCODING_SAMPLE):
+            sample = (sample + rest)[: (len(sample) + len(rest)) // 2 * 2]
+        encoding = _guess_encoding(sample, location)
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding=encoding)
 
 
 def read_text(location: PathLike) -> str:

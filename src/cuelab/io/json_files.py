@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
@@ -16,6 +17,8 @@ STREAM_ABOVE = 2**23  # bytes; a smaller document is parsed at once, which is fa
 
 # A member of a document's top-level object. A list's value may be an iterator over its items.
 _Member = tuple[str, Any]
+# ijson's events, each a name and a value. Only keys and scalars have a value other than None.
+_Events = Iterator[tuple[str, Any]]
 
 
 def parse_json(data: bytes, where: object) -> Any:
@@ -36,8 +39,7 @@ def parse_json(data: bytes, where: object) -> Any:
 
 def _lines(file: IO[bytes]) -> Iterator[bytes]:
     """Only \\n ends a record: U+2028 and its like may stand raw inside strings."""
-    while line := file.readline(MAX_RECORD):
-        yield line
+    return iter(partial(file.readline, MAX_RECORD), b"")
 
 
 def _holds_lines(file: IO[bytes], location: PathLike) -> bool:
@@ -83,13 +85,14 @@ def _object_rows(members: Iterator[_Member]) -> Iterator[Row]:
             other[key] = value
             continue
         other[key] = []
+        unit = f"{key!r}, row"
         for number, item in enumerate(value, 1):
             if key == "data" and isinstance(item, list) and other.get("columns"):  # a W&B table
                 item = dict(zip(map(str, other["columns"]), item, strict=False))
-            is_record = isinstance(item, dict) and not item.keys() & {"role", "from"}
+            is_record = isinstance(item, dict) and "role" not in item and "from" not in item
             if is_record:
                 has_records = True
-                yield Row(f"{key!r}, row", number, item)
+                yield Row(unit, number, item)
             else:
                 other[key].append(item)
     if not has_records:
@@ -106,34 +109,47 @@ def _parsed_rows(file: IO[bytes], location: PathLike) -> Iterator[Row]:
     return iter([Row("row", 1, document)])
 
 
+def _built(events: _Events, event: str, value: Any) -> Any:
+    """The value that begins with this event. ijson's own ObjectBuilder takes three times as long."""
+    if event == "start_map":
+        members = {}
+        for event, value in events:
+            if event == "map_key":
+                key = value
+            elif event == "end_map":
+                break
+            elif value is not None:  # a number, a string or a boolean
+                members[key] = value
+            else:
+                members[key] = _built(events, event, value)
+        return members
+    if event == "start_array":
+        return list(_built_items(events))
+    return value
+
+
+def _built_items(events: _Events) -> Iterator[Any]:
+    """The items of the list that has just begun."""
+    for event, value in events:
+        if value is not None:
+            yield value
+        elif event == "end_array":
+            return
+        else:
+            yield _built(events, event, value)
+
+
 def _streamed_members(file: IO[bytes]) -> Iterator[_Member]:
     import ijson
 
     events = ijson.basic_parse(file, use_float=True)
-
-    def build(event: str, value: Any) -> Any:
-        builder = ijson.ObjectBuilder()
-        depth = 0
-        while True:
-            builder.event(event, value)
-            depth += event.startswith("start_") - event.startswith("end_")
-            if depth == 0:
-                return builder.value
-            event, value = next(events)
-
-    def items() -> Iterator[Any]:
-        for event, value in events:
-            if event == "end_array":
-                return
-            yield build(event, value)
-
     for event, key in events:
         if event == "map_key":
             event, value = next(events)
             if event == "start_array":
-                yield key, items()
+                yield key, _built_items(events)
             else:
-                yield key, build(event, value)
+                yield key, _built(events, event, value)
 
 
 def _streamed_rows(file: IO[bytes], location: PathLike, head: bytes) -> Iterator[Row]:
@@ -149,6 +165,8 @@ def _streamed_rows(file: IO[bytes], location: PathLike, head: bytes) -> Iterator
         for row in rows:
             yield row
             count += 1
+    except RecursionError as error:
+        raise CuelabError(f"{location} nests too deeply.") from error
     except ijson.JSONError as error:
         # No streaming parser takes the NaN, Infinity and huge integers that Python writes.
         if not any(word in str(error) for word in ("NaN", "Infinity", "overflow")):

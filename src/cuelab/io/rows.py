@@ -2,11 +2,16 @@
 
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 
-class Row(NamedTuple):
-    """A record's cells, and its place in the file for messages: "line" and 3, for example."""
+class Row(msgspec.Struct, frozen=True, gc=False):
+    """A record's cells, and its place in the file for messages: "line" and 3, for example.
+
+    One is made for every record, and a Struct is made several times faster than a NamedTuple.
+    """
 
     unit: str
     number: int

@@ -68,7 +68,7 @@ def _rows_below(
             raise CuelabError(f"{location} has two columns called {name!r}.")
     is_first = True
     for number, cells in lines:
-        if number <= header_line or [cell.strip() for cell in cells] == names:
+        if number <= header_line or list(map(str.strip, cells)) == names:
             continue
         is_units = is_first and all(_UNIT.fullmatch(cell.strip()) for cell in cells)
         is_first = False
@@ -76,7 +76,7 @@ def _rows_below(
             held = "units" if is_units else "totals"
             log.warning("Left out %s, %s %d, which holds %s.", location, unit, number, held)
             continue
-        if "".join(cells[len(names) :]).strip():
+        if len(cells) > len(names) and "".join(cells[len(names) :]).strip():
             raise CuelabError(
                 f"{location}, {unit} {number} has {len(cells)} cells for {len(names)} columns. "
                 "Put quotes around text that holds the separator."

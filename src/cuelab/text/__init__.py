@@ -1,1 +1,1 @@
-"""Tokenizers, escapes and exact arithmetic."""
+"""Work on text alone: tokenizers, thinking formats, sentences, markers and exact arithmetic."""

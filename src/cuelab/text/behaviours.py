@@ -1,9 +1,15 @@
-"""Rules for the cognitive behaviours, search depth and copied phrases. They are proxies: a model
-that repeats an example's words passes them without doing what the words say."""
+"""Rules that find cognitive behaviours, search depth and copied phrases in a response.
+
+The behaviours are verification, backtracking, subgoal setting and backward chaining. Each is found
+by the phrases that usually announce it. All of these rules are proxies: a model that repeats a
+worked example's words passes them without doing what the words say. That is why copying is
+measured beside them.
+"""
 
 import re
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from fractions import Fraction
+from itertools import pairwise
 
 from cuelab.text.arithmetic import calculate, plain_signs, trim
 
@@ -37,59 +43,104 @@ REJECTION = re.compile(_REJECTS, re.IGNORECASE)
 _CALCULATION = re.compile(r"(?P<formula>[\d(][\d() ]{0,40}(?:[-+*/][( ]{0,9}\d[\d() ]{0,40})+)")
 _EVENT = re.compile(f"{_CALCULATION.pattern}|{_REJECTS}", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
-_LIST = re.compile(r"(?<!\d)\d{1,9}(?:, (?:and )?\d{1,9}| and \d{1,9}){2,9}")
+_NUMBER_LIST = re.compile(r"(?<!\d)\d{1,9}(?:, (?:and )?\d{1,9}| and \d{1,9}){2,9}")
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?|\d+")
+_LONGEST_SENTENCE = 4000  # characters
+ANY_NUMBER = "#"
+
+
+def _sorted_numbers(text: str) -> list[int]:
+    return sorted(map(int, _NUMBER.findall(text)))
 
 
 def puzzle_numbers(prompt: str) -> list[int]:
-    """Of a Countdown prompt: its last list of three or more numbers."""
-    lists = _LIST.findall(prompt)
-    return sorted(map(int, _NUMBER.findall(lists[-1]))) if lists else []
+    """The numbers of a Countdown puzzle: the prompt's last list of three or more, sorted."""
+    lists = _NUMBER_LIST.findall(prompt)
+    if not lists:
+        return []
+    return _sorted_numbers(lists[-1])
+
+
+class _Attempts:
+    """Follows a trace through its calculations and rejections, and counts abandoned attempts."""
+
+    def __init__(self, numbers: list[int]) -> None:
+        self.abandoned = 0
+        self._numbers = numbers
+        self._spellings = set(map(str, numbers))
+        self._values_tried: set[Fraction] = set()
+        # Both of these are about the attempt in progress.
+        self._has_calculation = False
+        self._has_full_expression = False
+
+    def could_change(self, sentence: str) -> bool:
+        """A quick test of whether a sentence with no rejection is worth parsing."""
+        if not self._has_calculation:
+            return bool(_NUMBER.search(sentence))
+        # Only an expression of all the numbers can change anything now.
+        return bool(self._spellings) and self._spellings <= set(_NUMBER.findall(sentence))
+
+    def reject(self) -> None:
+        if self._has_calculation:
+            self.abandoned += 1
+        self._has_calculation = False
+        self._has_full_expression = False
+
+    def calculate(self, formula: str) -> None:
+        self._has_calculation = True
+        if _sorted_numbers(formula) != self._numbers:
+            return
+        calculation = calculate(trim(formula))
+        if calculation is None or calculation.value in self._values_tried:
+            return
+        self._values_tried.add(calculation.value)
+        if self._has_full_expression:
+            self.abandoned += 1
+        self._has_full_expression = True
 
 
 def search_depth(sentences: Sequence[str], rejects: Sequence[bool], numbers: list[int]) -> int:
-    """The attempts that a trace gives up: try, fail, succeed is 1.
+    """The number of attempts that a trace gives up. Try, fail and succeed is a depth of 1.
 
     An attempt ends when words reject a calculation, or when an expression of all the puzzle's
     `numbers` is followed by one with a new value. `rejects` tells which sentences hold REJECTION.
     """
-    depth, calculated, standing, values = 0, False, False, set()
-    written = set(map(str, numbers))
-    for sentence, rejecting in zip(sentences, rejects, strict=True):
-        if rejecting:
-            matters = True
-        elif calculated:  # only an expression of all the numbers can change anything now
-            matters = bool(written) and written <= set(_NUMBER.findall(sentence))
+    attempts = _Attempts(numbers)
+    for sentence, has_rejection in zip(sentences, rejects, strict=True):
+        if has_rejection:
+            pattern = _EVENT
+        elif attempts.could_change(sentence):
+            pattern = _CALCULATION
         else:
-            matters = bool(_NUMBER.search(sentence))
-        if not matters:
             continue
-        pattern = _EVENT if rejecting else _CALCULATION
-        for event in pattern.finditer(plain_signs(sentence[:4000].replace("−", "-"))):
-            if not event["formula"]:
-                depth, calculated, standing = depth + calculated, False, False
-                continue
-            calculated = True
-            if sorted(map(int, _NUMBER.findall(event["formula"]))) != numbers:
-                continue
-            if (found := calculate(trim(event["formula"]))) and found.value not in values:
-                depth, standing = depth + standing, True
-                values.add(found.value)
-    return depth
+        plain = plain_signs(sentence[:_LONGEST_SENTENCE].replace("−", "-"))
+        for event in pattern.finditer(plain):
+            if event["formula"]:
+                attempts.calculate(event["formula"])
+            else:
+                attempts.reject()
+    return attempts.abandoned
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case, with "#" for a number."""
-    return ["#" if word.isdigit() else word for word in _WORD.findall(text.lower())]
+    """The words in lower case, with ANY_NUMBER in place of each number."""
+    return [ANY_NUMBER if word.isdigit() else word for word in _WORD.findall(text.lower())]
 
 
 def word_pairs(text: str) -> set[tuple[str, str]]:
-    return {pair for pair in pairwise(words_of(text)) if "#" not in pair}
+    """The bigrams that hold no number."""
+    return {pair for pair in pairwise(words_of(text)) if ANY_NUMBER not in pair}
 
 
 def copied_spans(text: str, pairs: set[tuple[str, str]]) -> list[tuple[int, int]]:
-    """Runs of two or more words in which every neighbouring pair is one of these."""
-    neighbours = pairwise(_WORD.finditer(text))
-    runs = groupby(neighbours, lambda pair: (pair[0][0].lower(), pair[1][0].lower()) in pairs)
-    copied = (list(run) for is_copied, run in runs if is_copied)
-    return [(run[0][0].start(), run[-1][1].end()) for run in copied]
+    """The runs of two or more words in which every bigram is one of `pairs`."""
+    spans: list[tuple[int, int]] = []
+    for first, second in pairwise(_WORD.finditer(text)):
+        if (first[0].lower(), second[0].lower()) not in pairs:
+            continue
+        start = first.start()
+        continues_last_span = spans and spans[-1][1] == first.end()
+        if continues_last_span:
+            start, _ = spans.pop()
+        spans.append((start, second.end()))
+    return spans

@@ -1,28 +1,39 @@
-r"""Cues as people type them, with `\n` for a newline."""
+r"""Cues as people type and read them, with `\n` for a newline.
+
+Whitespace is a large part of a cue, and a shell or a terminal hides it. So cues are shown with
+escapes, and anything that is shown can be pasted back to give the same cue.
+"""
 
 import re
 import shlex
 
 _MEANINGS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
-_SPELLINGS = {meaning: "\\" + letter for letter, meaning in _MEANINGS.items() if letter != "\\"}
+_SPELLINGS = {"\n": r"\n", "\t": r"\t", "\r": r"\r"}
+_ESCAPE = re.compile(r"\\(?:(?P<letter>[ntr\\])|u(?P<code>[0-9a-fA-F]{4}))")
+
+
+def _meaning(escape: re.Match[str]) -> str:
+    if escape["letter"]:
+        return _MEANINGS[escape["letter"]]
+    return chr(int(escape["code"], 16))
 
 
 def unescape(typed: str) -> str:
-    r"""Reads `\n`, `\t`, `\r`, `\\` and `\uXXXX`. Any other backslash stays, as in `\boxed`."""
-    return re.sub(
-        r"\\([ntr\\]|u[0-9a-fA-F]{4})",
-        lambda match: _MEANINGS.get(match[1]) or chr(int(match[1][1:], 16)),
-        typed,
-    )
+    r"""Read `\n`, `\t`, `\r`, `\\` and `\uXXXX`. Any other backslash stays, as in `\boxed`."""
+    return _ESCAPE.sub(_meaning, typed)
+
+
+def _spelling(char: str) -> str:
+    if char in _SPELLINGS:
+        return _SPELLINGS[char]
+    if char.isprintable() or ord(char) > 0xFFFF:
+        return char
+    return f"\\u{ord(char):04x}"
 
 
 def printable(text: str) -> str:
-    """With no control character left to reach a terminal."""
-
-    def spell(char: str) -> str:
-        return char if char.isprintable() or ord(char) > 0xFFFF else f"\\u{ord(char):04x}"
-
-    return "".join(_SPELLINGS.get(char) or spell(char) for char in text)
+    """The text with its control characters escaped, so that none reaches a terminal."""
+    return "".join(map(_spelling, text))
 
 
 def escape(text: str) -> str:
@@ -31,6 +42,8 @@ def escape(text: str) -> str:
 
 
 def pasteable(text: str) -> str:
-    """Quoted for a POSIX shell, so that `--cue` gets it byte for byte."""
+    """The text escaped and quoted for a POSIX shell, so that `--cue` gets it byte for byte."""
     quoted = shlex.quote(escape(text))
-    return quoted if quoted.startswith("'") else f"'{quoted}'"
+    if quoted.startswith("'"):
+        return quoted
+    return f"'{quoted}'"

@@ -1,4 +1,8 @@
-"""The revision markers, each as the phrases that spell it."""
+"""The revision markers: words such as "wait" with which a model may take something back.
+
+Each marker is a list of literal phrases and a few rules, not a regular expression. That lets one
+automaton match them all in a single pass.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +18,8 @@ _LONGEST = 100  # characters
 
 @dataclass(frozen=True, slots=True)
 class Marker:
+    """A marker's name, the phrases that spell it, and the rules that limit where it counts."""
+
     name: str
     phrases: tuple[str, ...]  # in lower case
     opens: bool = False  # counts only as the first word of a sentence
@@ -22,14 +28,18 @@ class Marker:
 
 
 def _phrases(*slots: str) -> tuple[str, ...]:
-    """One choice from each slot, run together. Hyphens are optional."""
-    spelled = ["".join(parts) for parts in product(*(slot.split("|") for slot in slots))]
-    loose = [phrase.replace("-", gap) for phrase in spelled for gap in ("-", "")]
-    return tuple(dict.fromkeys(loose))
+    """Every way to join one choice from each slot, with and without hyphens. A slot is "a|b"."""
+    choices = [slot.split("|") for slot in slots]
+    phrases = []
+    for parts in product(*choices):
+        phrase = "".join(parts)
+        phrases.append(phrase)
+        phrases.append(phrase.replace("-", ""))
+    return tuple(dict.fromkeys(phrases))
 
 
 def _word(word: str, *, opens: bool = False) -> Marker:
-    return Marker(word, (word,), opens)
+    return Marker(word, (word,), opens=opens)
 
 
 _CHECKS = (
@@ -68,23 +78,32 @@ LEXICON = (
 )
 
 
+def _marker_name(typed: str) -> str:
+    name = " ".join(typed.lower().replace("’", "'").split())
+    if not name[:1].isalnum() or len(name) > _LONGEST:
+        raise CuelabError(
+            f"--word {name[:_LONGEST]!r} must begin with a letter or digit, "
+            f"and have at most {_LONGEST} characters."
+        )
+    return name
+
+
 def choose_markers(words: str | Sequence[str] = ()) -> tuple[Marker, ...]:
-    """The lexicon, or the given words. A name from the lexicon keeps the lexicon's rule."""
-    words = listed(words)
-    known = {marker.name: marker for marker in LEXICON}
-    names = dict.fromkeys(" ".join(word.lower().replace("’", "'").split()) for word in words)
+    """The given words, or else the whole lexicon. A name from the lexicon keeps its rules."""
+    names = dict.fromkeys(map(_marker_name, listed(words)))
+    if not names:
+        return LEXICON
     if len(names) > MOST_WORDS:
         raise CuelabError(f"{len(names):,} words are over the limit of {MOST_WORDS:,}.")
-    for name in names:
-        if not name[:1].isalnum() or len(name) > _LONGEST:
-            raise CuelabError(
-                f"--word {name[:_LONGEST]!r} must begin with a letter or digit, "
-                f"and have at most {_LONGEST} characters."
-            )
     if ANY in names and len(names) > 1:
         raise CuelabError(f"{ANY!r} names all the words together. Count that word on its own.")
-    return tuple(known.get(name) or _word(name) for name in names) or LEXICON
+    known = {marker.name: marker for marker in LEXICON}
+    return tuple(known.get(name) or _word(name) for name in names)
 
 
 def row_names(markers: Sequence[Marker]) -> list[str]:
-    return [marker.name for marker in markers] + [ANY] * (len(markers) > 1)
+    """The name for each marker index that `scan` gives. Several markers are also pooled, last."""
+    names = [marker.name for marker in markers]
+    if len(markers) > 1:
+        names.append(ANY)
+    return names

@@ -1,4 +1,8 @@
-"""A rule that flags sentences in which a model may be revising. It needs no discourse marker."""
+"""A rule that flags the sentences in which a model may be revising.
+
+It looks at what a sentence says, and not at a discourse marker such as "Wait". An audit can then
+ask whether markers and revisions go together, and can hide the marker from whoever labels.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +24,7 @@ _TROUBLE = re.compile(
     r"(?:another|different) (?:approach|method|way)|re-?(?:calculate|compute|consider|think))\b",
     re.IGNORECASE,
 )
-_REACH = 200  # characters
+_LONGEST_OPENING = 200  # characters
 _EQUALS = re.compile(r"= ?-?\d")
 _ASSIGNMENT = re.compile(
     r"(?:^|(?<=[,:;$] )|(?<=[a-z]{2} )|(?<=\$))([A-Za-z]\w{0,20}) ?= ?(-?\d+(?:\.\d+)?)"
@@ -28,29 +32,40 @@ _ASSIGNMENT = re.compile(
 )
 
 
-def without_opening(sentence: str) -> str:
-    """Without the discourse words that it begins with, which would sway whoever labels it."""
-    match = _OPENING.match(sentence, 0, _REACH)
-    if not match:
-        return sentence
-    rest = sentence[match.end() :]
-    return rest[:1].upper() + rest[1:] if re.match("[a-z]{2}", rest) else rest
-
-
 def has_opening(sentence: str) -> bool:
-    return bool(_OPENING.match(sentence, 0, _REACH))
+    """Whether the sentence begins with discourse words, such as "Wait" or "So"."""
+    return bool(_OPENING.match(sentence, 0, _LONGEST_OPENING))
+
+
+def without_opening(sentence: str) -> str:
+    """The sentence without those discourse words, which would sway whoever labels it."""
+    opening = _OPENING.match(sentence, 0, _LONGEST_OPENING)
+    if not opening:
+        return sentence
+    return capitalised(sentence[opening.end() :])
+
+
+def capitalised(text: str) -> str:
+    """The text with a capital first letter, unless it begins with a variable such as x."""
+    if re.match("[a-z]{2}", text):
+        return text[0].upper() + text[1:]
+    return text
 
 
 def revisions(sentences: Sequence[str], owners: Sequence[int] | None = None) -> list[bool]:
-    """Those with words of error or of starting again, or that give a name a new value.
+    """Which sentences speak of an error or of starting again, or give a name a new value.
 
-    `owners` tell whose each sentence is, where they are not of one response.
+    If the sentences are from several responses, `owners` gives each one's response.
     """
-    searchable, values = Searchable(sentences), dict[tuple[int, str], float]()
+    owners = owners or [0] * len(sentences)
+    searchable = Searchable(sentences)
     flags: list[bool] = searchable.holds(_TROUBLE).tolist()
-    for n in np.flatnonzero(searchable.holds(_EQUALS)).tolist():
-        owner = owners[n] if owners else 0
-        stated = {(owner, name): float(v) for name, v in _ASSIGNMENT.findall(sentences[n])}
-        flags[n] |= any(values.get(name, value) != value for name, value in stated.items())
-        values |= stated
+    latest: dict[tuple[int, str], float] = {}  # by response and name
+    for index in np.flatnonzero(searchable.holds(_EQUALS)).tolist():
+        for name, written in dict(_ASSIGNMENT.findall(sentences[index])).items():
+            variable = (owners[index], name)
+            value = float(written)
+            if latest.get(variable, value) != value:
+                flags[index] = True
+            latest[variable] = value
     return flags

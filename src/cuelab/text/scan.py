@@ -1,141 +1,53 @@
-"""Sentences and markers in texts. Every measure of text starts here."""
+"""Find the sentences and the markers in texts. Every measure of text starts here.
+
+A batch of texts becomes one array of code points, which `scan_kernel` reads in a single pass. The
+results are columns of NumPy arrays, so that no Python object is made for a sentence or a marker.
+The delimiters of thinking are blanked first: they end a sentence, and are no part of one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array
 from cuelab.text import scan_kernel as kernel
 from cuelab.text.lexicon import Marker
+from cuelab.text.scan_tables import tables_for
 from cuelab.text.thinking import blank_delimiters
 
 _COMPILE_AFTER = 1_500_000  # characters; before that, loading Numba costs more than it saves
-_POINTS = 0x110000
-_SPACES = " \t\xa0\u2009\u202f\u3000"
-_ALIKE = {" ": _SPACES, "'": "'’‘\u02bc", "-": "-\u2010\u2011", '"': '"“”'}
-
-
-@cache
-def _kinds() -> Array:
-    chars = np.arange(_POINTS, dtype=np.uint32).view("U1")
-    kinds = np.zeros(_POINTS, np.uint8)
-    kinds[np.strings.isalnum(chars)] = kernel.LETTER
-    kinds[np.strings.isupper(chars) & (kinds > 0)] = kernel.UPPER
-    for first, last, kind in [
-        ("a", "z", kernel.LOWER),
-        ("0", "9", kernel.DIGIT),
-        ("\u3400", "\u4dbf", kernel.HAN),
-        ("\u4e00", "\u9fff", kernel.HAN),
-    ]:
-        kinds[ord(first) : ord(last) + 1] = kind
-    for members, kind in [
-        (_SPACES, kernel.SPACE),
-        ("\n\r", kernel.NEWLINE),
-        (".!?", kernel.STOP),
-        ("\u3002\uff01\uff1f", kernel.HAN_STOP),
-        ("\"'’”)]}*_\uff09\u300d", kernel.CLOSER),
-        ("$", kernel.DOLLAR),
-        ("\\", kernel.BACKSLASH),
-    ]:
-        kinds[list(map(ord, members))] = kind
-    return kinds
-
-
-def _sieve(markers: tuple[Marker, ...], symbols: Array) -> tuple[Array, Array]:
-    """Each character's class, of 64, and the runs of three classes that deserve a look."""
-    special = (_kinds() >= kernel.NEWLINE) & (_kinds() < kernel.LETTER)
-    classes = np.where(symbols > 0, 2 + symbols % 62, special).astype(np.int8)
-    trigrams = np.zeros((64, 64, 64), np.int8)
-    trigrams[classes[special]] = 1
-    for phrase in (phrase for marker in markers for phrase in marker.phrases):
-        head = "".join(phrase.partition(" ")[:2])[:3]  # a space may be several
-        trigrams[tuple(classes[ord(char)] for char in head)] = 1
-    return classes, trigrams.ravel()
-
-
-@lru_cache(16)
-def _automaton(markers: tuple[Marker, ...]) -> tuple[Array, ...]:
-    """The kernel's tables, from `classes` on."""
-    alphabet = sorted({char for m in markers for phrase in m.phrases for char in phrase})
-    symbols = np.zeros(_POINTS, np.uint16)
-    for symbol, char in enumerate(alphabet, 1):
-        spellings = {*_ALIKE.get(char, char), char.upper()}
-        symbols[[ord(c) for c in spellings if len(c) == 1 and not symbols[ord(c)]]] = symbol
-    edges: list[dict[int, int]] = [{}, {}]
-    accepted: dict[int, int] = {}
-    for index, marker in sorted(enumerate(markers), key=lambda pair: not pair[1].stretches):
-        for phrase in marker.phrases:
-            state = 1
-            for position, char in enumerate(phrase, 1):
-                state = edges[state].setdefault(symbol := int(symbols[ord(char)]), len(edges))
-                edges += [{}] * (state == len(edges))
-                if char == " " or (marker.stretches and position == len(phrase)):
-                    edges[state][symbol] = state
-            if (other := accepted.setdefault(state, index)) != index:
-                names = f"{markers[other].name!r} and {marker.name!r}"
-                raise CuelabError(f"{names} match the same text. Count them one at a time.")
-    steps, accepts = np.zeros((len(edges), len(alphabet) + 1), np.int32), np.full(len(edges), -1)
-    for state, leads in enumerate(edges):
-        steps[state, list(leads)] = list(leads.values())
-    accepts[list(accepted)] = list(accepted.values())
-    rules = [m.opens * kernel.OPENS + m.before_stop * kernel.BEFORE_STOP for m in markers]
-    return *_sieve(markers, symbols), symbols, steps, accepts, np.array(rules, np.int64)
-
-
-class _Kernel:
-    def __init__(self) -> None:
-        self._scanned, self._lock = 0, Lock()
-        self._compiled: Any = None
-
-    def __call__(self, *arrays: Array) -> tuple[Array, Array]:
-        self._scanned += len(arrays[0])
-        if self._scanned < _COMPILE_AFTER:
-            return kernel.scan(*(array.data for array in arrays))
-        with self._lock:
-            if self._compiled is None:
-                from numba import extending, njit
-
-                for helper in kernel.HELPERS:
-                    extending.register_jitable(_nrt=False, forceinline=True)(
-                        helper
-                    )  # none allocates
-                self._compiled = njit(cache=True, nogil=True)(kernel.scan)
-        return self._compiled(*arrays)
-
-
-_run = _Kernel()
+_TEXTS_PER_COPY = 64
+_LONGEST_OCCURRENCE = 2**24  # characters
 
 
 @dataclass(frozen=True, slots=True)
 class Sentences:
-    """Arrays with one entry a sentence. Positions count characters of its own text."""
+    """Arrays with one entry a sentence. Positions count the characters of its own text."""
 
-    text: Array
+    text: Array  # an index into the texts
     start: Array
     end: Array
     words: Array  # 0 unless a marker opens it
 
     def cut_from(self, texts: Sequence[str]) -> list[str]:
-        places = zip(self.text.tolist(), self.start.tolist(), self.end.tolist(), strict=True)
-        return [texts[n][start:end] for n, start, end in places]
+        spans = zip(self.text.tolist(), self.start.tolist(), self.end.tolist(), strict=True)
+        return [texts[index][start:end] for index, start, end in spans]
 
 
 @dataclass(frozen=True, slots=True)
 class Occurrences:
-    """Arrays with one entry an occurrence, by marker and then by position."""
+    """Arrays with one entry an occurrence, sorted by marker and then by position."""
 
-    text: Array
+    text: Array  # an index into the texts
     sentence: Array  # an index into the sentences
     marker: Array
     start: Array
     end: Array
-    initial: Array
-    canonical: Array
+    initial: Array  # whether it opens its sentence
+    canonical: Array  # whether it is capitalised and followed by a comma
     in_maths: Array
     passage: Array  # equal for occurrences that the same words follow
 
@@ -143,41 +55,107 @@ class Occurrences:
         return Occurrences(*(getattr(self, name)[kept] for name in self.__slots__))
 
 
-def _apart(start: Array, end: Array) -> Array:
-    """Of spans by start, the longest first, those that do not overlap the last one kept."""
-    kept, reach = np.ones(len(start), bool), 0
-    for index in (np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1).tolist():
-        reach = end[index - 1] if kept[index - 1] else reach
-        kept[index] = start[index] >= reach
+class _LazyKernel:
+    """Runs the kernel as plain Python, until this process has scanned enough to compile it."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+        self._lock = Lock()
+        self._compiled: Any = None
+
+    def __call__(self, chars: Array, *others: Array) -> tuple[Array, Array]:
+        self._characters += len(chars)
+        if self._characters < _COMPILE_AFTER:
+            # Python indexes a memoryview faster than an array.
+            return kernel.scan(chars.data, *(array.data for array in others))
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = _compile()
+        return self._compiled(chars, *others)
+
+
+def _compile() -> Any:
+    from numba import extending, njit
+
+    register = extending.register_jitable(_nrt=False, forceinline=True)
+    for helper in kernel.HELPERS:
+        register(helper)
+    return njit(cache=True, nogil=True)(kernel.scan)
+
+
+_run_kernel = _LazyKernel()
+
+
+def _code_points(texts: Sequence[str], bounds: Array) -> Array:
+    """The texts as the kernel takes them: a newline after each, and two more at the end."""
+    chars = np.empty(bounds[-1] + 2, np.uint32)
+    # A few texts at a time stay in the processor's cache between being blanked and being copied.
+    for first in range(0, len(texts), _TEXTS_PER_COPY):
+        joined = "\n".join([*map(blank_delimiters, texts[first : first + _TEXTS_PER_COPY]), ""])
+        start = bounds[first]
+        chars[start : start + len(joined)].view(f"U{len(joined)}")[0] = joined
+    chars[-2:] = ord("\n")
+    return chars
+
+
+def _not_overlapping(start: Array, end: Array) -> Array:
+    """Which spans to keep: each one that does not overlap the last one kept. `start` is sorted."""
+    kept = np.ones(len(start), bool)
+    overlaps_earlier = np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1
+    last_end = 0
+    for index in overlaps_earlier.tolist():
+        if kept[index - 1]:
+            last_end = end[index - 1]
+        kept[index] = start[index] >= last_end
     return kept
 
 
-def scan(texts: Sequence[str], markers: tuple[Marker, ...] = ()) -> tuple[Sentences, Occurrences]:
-    """With several markers, index len(markers) stands for any of them, overlaps counted once."""
-    joined = "\n".join([*map(blank_delimiters, texts), "\n\n"])
-    chars = np.array([joined], f"U{len(joined)}").view(np.uint32)
-    bounds = np.cumsum([0, *(len(text) + 1 for text in texts)])
-    places = np.empty(np.diff(bounds).max(initial=0) + 1, np.int64)
-    rows, found = _run(chars, bounds, places, _kinds(), *_automaton(markers))
-    owner, start, end, words = rows.T
-    sentences = Sentences(owner, start - bounds[owner], end - bounds[owner], words)
+def _occurrences(rows: Array, sentences: Sentences, bounds: Array, markers: int) -> Occurrences:
+    """Sort the kernel's rows, add the pooled marker, and keep the longest of any that overlap."""
+    sentence, marker, start, end, flags, passage = rows.T
+    # One key sorts by start, and then the longest first.
+    by_position = np.argsort(start * _LONGEST_OCCURRENCE - (end - start), kind="stable")
+    # NumPy sorts 16-bit numbers by radix, in linear time.
+    order = by_position[np.argsort(marker[by_position].astype(np.int16), kind="stable")]
+    counted_as = marker[order]
+    if markers > 1:
+        order = np.concatenate([order, by_position])
+        counted_as = np.concatenate([counted_as, np.full(len(by_position), markers)])
 
-    order = np.argsort(found[:, 2] * 2**24 + found[:, 2] - found[:, 3], kind="stable")
-    marker = found[order, 1].astype(np.int16)
-    by_marker = np.argsort(marker, kind="stable")
-    pooled = order if len(markers) > 1 else order[:0]
-    order = np.concatenate([order[by_marker], pooled])
-    marker = np.concatenate([marker[by_marker], np.full(len(pooled), len(markers))])
-    kept = _apart(*(marker * len(chars) + found[order, column] for column in (2, 3)))
-    order, marker = order[kept], marker[kept]
-    sentence, start, end, flags, passage = (found[order, column] for column in (0, 2, 3, 4, 5))
-    text = owner[sentence]
-    flagged = (flags & flag > 0 for flag in (kernel.INITIAL, kernel.CANONICAL, kernel.IN_MATHS))
-    initial, canonical, in_maths = flagged
-    start, end = start - bounds[text], end - bounds[text]
-    return sentences, Occurrences(
-        text, sentence, marker, start, end, initial, canonical, in_maths, passage
+    # With each marker's spans moved to a range of their own, only the same marker's can overlap.
+    shift = counted_as * bounds[-1]
+    kept = _not_overlapping(start[order] + shift, end[order] + shift)
+    order = order[kept]
+    text = sentences.text[sentence[order]]
+    flags = flags[order]
+    return Occurrences(
+        text=text,
+        sentence=sentence[order],
+        marker=counted_as[kept],
+        start=start[order] - bounds[text],
+        end=end[order] - bounds[text],
+        initial=flags & kernel.INITIAL > 0,
+        canonical=flags & kernel.CANONICAL > 0,
+        in_maths=flags & kernel.IN_MATHS > 0,
+        passage=passage[order],
     )
+
+
+def scan(texts: Sequence[str], markers: tuple[Marker, ...] = ()) -> tuple[Sentences, Occurrences]:
+    """The texts' sentences, and the occurrences of the markers.
+
+    With several markers, the index len(markers) pools them all, and counts overlaps once.
+    """
+    sizes = np.fromiter(map(len, texts), np.int64, count=len(texts)) + 1
+    bounds = np.concatenate([[0], sizes.cumsum()])
+    scratch = np.empty(sizes.max(initial=0) + 1, np.int64)
+    chars = _code_points(texts, bounds)
+    sentence_rows, occurrence_rows = _run_kernel(chars, bounds, scratch, *tables_for(markers))
+
+    text, start, end, words = sentence_rows.T
+    offset = bounds[text]
+    sentences = Sentences(text=text, start=start - offset, end=end - offset, words=words)
+    return sentences, _occurrences(occurrence_rows, sentences, bounds, len(markers))
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:

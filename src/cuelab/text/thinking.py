@@ -88,8 +88,21 @@ def _blank(match: re.Match[str]) -> str:
 
 def blank_delimiters(text: str) -> str:
     """The text with newlines in place of its delimiters, so that every position stays valid."""
-    if _has_brackets(text):
-        text = _DELIMITER.sub(_blank, text)
+    # Jumping from bracket to bracket is several times faster than `_DELIMITER.sub`.
+    for bracket in "<[":
+        if bracket not in text:
+            continue
+        pieces = []
+        copied_to = 0
+        at = text.find(bracket)
+        while at >= 0:
+            if delimiter := _DELIMITER.match(text, at):
+                pieces += [text[copied_to:at], _blank(delimiter)]
+                copied_to = delimiter.end()
+                at = copied_to - 1
+            at = text.find(bracket, at + 1)
+        if pieces:
+            text = "".join([*pieces, text[copied_to:]])
     if bare := _BARE_START.match(text):
         text = _blank(bare) + text[bare.end() :]
     return text.replace(_BARE_CLOSE, "\n" * len(_BARE_CLOSE))

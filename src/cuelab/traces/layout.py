@@ -1,6 +1,11 @@
-"""Which fields of a log hold the model's text, and what goes with it."""
+"""Work out which fields of a log hold the model's text, and which go with it.
 
-from collections.abc import Collection, Sequence
+Every tool names its fields differently, so a sample of the rows is searched for the usual names.
+Where that leaves any doubt about the model's text, the user is asked to choose. Counting the wrong
+field would give a wrong number with no sign of it.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +21,21 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
+# Each list of names is in order of preference.
 _RESPONSES = _names(
     "response responses completion completions output outputs generation generations "
     "generated_text model_output model_response full_model_response message_content resps "
     "predictions reply messages message conversation conversations trace"
 )
-_WEAKER = ("text", "content")  # also the names of other things
+_GENERIC = ("text", "content")  # These also name things other than responses.
+_ANSWERS = ("answer", "final_answer")  # These name the reference, unless beside a thinking field.
 _THINKING = _names(
     "thinking reasoning reasoning_content message_thinking reasonings thought thoughts "
     "chain_of_thought cot"
 )
 _PROMPTS = _names("prompt full_prompt question problem input query instruction arg_0 model_input")
-# What stands inside these was given to the model.
-_GIVEN = {*_PROMPTS, *_names("doc arguments info metadata examples fewshot request reward_model")}
+_CHATS = ("messages", "conversation", "conversations")
+_SYSTEM = ("system", "system_prompt", "system_message")
 _PROBLEM_IDS = _names("problem_id question_id prompt_id doc_hash doc_id task_id")
 _TOKENS = _names(
     "completion_tokens output_tokens response_tokens generated_tokens tokens_completion "
@@ -36,117 +43,217 @@ _TOKENS = _names(
     "tokens num_tokens n_tokens token_count"
 )
 _CORRECT = _names("correct is_correct acc accuracy exact_match em score scores reward")
-HEADERS = (*_RESPONSES, *_WEAKER, *_THINKING, *_PROMPTS)
+_FINISH = ("finish", "finish_reason", "stop_reason")
+# What is nested in these fields describes the task.
+_ABOUT_THE_TASK = _names("doc arguments info metadata examples fewshot reward_model")
+# What is nested in these fields was not written by the model.
+_INPUTS = (*_PROMPTS, *_ABOUT_THE_TASK, "request")
+
+HEADERS = (*_RESPONSES, *_GENERIC, *_THINKING, *_PROMPTS)
 
 
 class NoText(CuelabError):
     """These rows hold no response, though later ones may."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Layout:
+    """Where a log keeps each thing. None stands for what it lacks."""
+
     texts: list[FieldPath]  # the parts of one response, thinking first
     tokens: FieldPath | None
-    unseen_tokens: FieldPath | None  # of reasoning that the log may not show
-    prompt: FieldPath | None
+    hidden_tokens: FieldPath | None  # the count of reasoning that the log may not show
+    prompt: FieldPath | None  # what tells the problems apart, which may be one of `texts`
+    context: FieldPath | None  # the turns before the response, in a field of their own
+    system: FieldPath | None
     problem: FieldPath | None
     correct: FieldPath | None
     finish: FieldPath | None
     cue: FieldPath | None
     by: list[FieldPath]
-    examples: set[Turn]
+    examples: set[Turn]  # worked examples in the chats
 
 
-class _Survey:
+def is_thinking_field(path: FieldPath) -> bool:
+    return plain_name(path[-1]) in _THINKING
+
+
+def _called(names: Sequence[str], paths: Iterable[FieldPath]) -> list[FieldPath]:
+    """The paths that end in one of these names: by the names' order, and then shallowest first."""
+    found = [path for path in paths if plain_name(path[-1]) in names]
+    return sorted(found, key=lambda path: (names.index(plain_name(path[-1])), len(path)))
+
+
+def _first_called(names: Sequence[str], paths: Iterable[FieldPath]) -> FieldPath | None:
+    return next(iter(_called(names, paths)), None)
+
+
+def _is_inside(path: FieldPath, parents: Collection[str]) -> bool:
+    return not set(map(plain_name, path[:-1])).isdisjoint(parents)
+
+
+def _outside(parents: Collection[str], paths: Iterable[FieldPath]) -> list[FieldPath]:
+    return [path for path in paths if not _is_inside(path, parents)]
+
+
+def _listing(paths: Iterable[FieldPath]) -> str:
+    return ", ".join(list(map(dotted, paths))[:30]) or "none"
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (is_chat(value) and bool(model_text(value)))
+
+
+def _is_count(value: Any) -> bool:
+    return str(value or 0).strip()[:1].isdigit()
+
+
+class _Sample:
+    """The fields of some rows of a log. `where` names the log in messages."""
+
     def __init__(self, rows: Sequence[Any], where: str) -> None:
-        self.rows, self.where, self.fields = rows, where, survey(rows)
-        self.textual = [
-            path
-            for path, values in self.fields.items()
-            if any(v and (isinstance(v, str) or (is_chat(v) and model_text(v))) for v in values)
-        ]
+        self.rows = rows
+        self.where = where
+        self.values = survey(rows)
+        self.with_text = [path for path, held in self.values.items() if any(map(_is_text, held))]
 
-    def listed(self, paths: Collection[FieldPath]) -> str:
-        return ", ".join([dotted(path) for path in paths][:30]) or "none"
+    def holds_chats(self, path: FieldPath) -> bool:
+        return any(map(is_chat, self.values[path]))
+
+    def holds_counts(self, path: FieldPath) -> bool:
+        return all(map(_is_count, self.values[path]))
+
+    def holds_answers(self, path: FieldPath) -> bool:
+        return not all(map(awaits_reply, self.values[path]))
+
+    def is_constant(self, path: FieldPath) -> bool:
+        return len(set(map(str, self.values[path]))) == 1
 
     def named(self, typed: str, option: str) -> FieldPath:
-        found = matching(self.fields, typed)
+        """The one field that the user means by the value of an option."""
+        found = matching(self.values, typed)
         if len(found) == 1:
             return found[0]
-        what = "several fields" if found else "no field"
-        raise (NoText if option == "--field" and not found else CuelabError)(
-            f"{self.where} has {what} called {typed!r}. "
-            f"Give {option} one of: {self.listed(found or self.fields)}."
+        advice = f"Give {option} one of: {_listing(found or self.values)}."
+        if found:
+            raise CuelabError(f"{self.where} has several fields called {typed!r}. {advice}")
+        message = f"{self.where} has no field called {typed!r}. {advice}"
+        if option == "--field":
+            raise NoText(message)
+        raise CuelabError(message)
+
+    def named_or(self, typed: str | None, option: str, usual: FieldPath | None) -> FieldPath | None:
+        if typed:
+            return self.named(typed, option)
+        return usual
+
+    def without_copies(self, paths: Sequence[FieldPath]) -> list[FieldPath]:
+        """The fields whose texts do not just repeat those of an earlier field."""
+        first_with: dict[tuple[str | None, ...], FieldPath] = {}
+        for path in paths:
+            texts = tuple(map(model_text, column(self.rows, path).values))
+            first_with.setdefault(texts, path)
+        return list(first_with.values())
+
+
+def _text_candidates(sample: _Sample) -> tuple[list[FieldPath], list[FieldPath]]:
+    """The fields that could hold the thinking, and those that could hold the response."""
+    written = _outside(_INPUTS, sample.with_text)
+    thinking = _called(_THINKING, written)
+    generic = _called(_GENERIC, written)
+
+    responses = _called(_RESPONSES, written)
+    for path in generic:
+        if _is_inside(path, _RESPONSES):  # such as outputs.text
+            responses.append(path)
+    if not responses:
+        responses = generic
+    if not responses and thinking:
+        responses = _called(_ANSWERS, written)
+
+    # A chat that ends with the user's turn is the prompt, if there is another candidate.
+    answered = list(filter(sample.holds_answers, responses))
+    return thinking, sample.without_copies(answered or responses)
+
+
+def _named_texts(sample: _Sample, names: Sequence[str]) -> list[FieldPath]:
+    texts = list(dict.fromkeys(sample.named(name, "--field") for name in names))
+    for path in texts:
+        if path not in sample.with_text:
+            raise CuelabError(f"In {sample.where}, {dotted(path)} holds no text of the model's.")
+    return texts
+
+
+def _usual_texts(
+    sample: _Sample, thinking: list[FieldPath], responses: list[FieldPath]
+) -> list[FieldPath]:
+    texts = thinking + responses
+    advice = f"Choose with --field from: {_listing(texts or sample.with_text)}."
+    if len(responses) > 1:
+        raise CuelabError(
+            f"In {sample.where}, several fields could hold the model's text. {advice}"
         )
-
-    def called(self, names: Sequence[str], among: Collection[FieldPath]) -> list[FieldPath]:
-        """In the order of the names."""
-        found = [path for path in among if plain_name(path[-1]) in names]
-        return sorted(found, key=lambda path: (names.index(plain_name(path[-1])), len(path)))
-
-    def own(self, paths: Collection[FieldPath]) -> list[FieldPath]:
-        return [path for path in paths if _GIVEN.isdisjoint(map(plain_name, path[:-1]))]
-
-    def distinct(self, paths: Sequence[FieldPath]) -> list[FieldPath]:
-        """Without those that only repeat an earlier one."""
-        texts = {tuple(map(model_text, column(self.rows, p).values)): p for p in reversed(paths)}
-        return [path for path in paths if path in texts.values()]
-
-    def text_fields(self) -> tuple[list[FieldPath], list[FieldPath]]:
-        """The candidates for the thinking, and for the response."""
-        own = self.own(self.textual)
-        thinking = self.called(_THINKING, own)
-        inner = [p for p in self.called(_WEAKER, own) if {*map(plain_name, p)} & {*_RESPONSES}]
-        responses = (
-            [*self.called(_RESPONSES, own), *inner]
-            or self.called(_WEAKER, own)
-            or self.called(("answer", "final_answer") if thinking else (), own)
+    if not texts:
+        raise NoText(
+            f"In {sample.where}, no field has a name that is known to hold the model's text. "
+            f"{advice}"
         )
-        # A conversation that ends with the user's turn is the prompt, if there is another candidate.
-        answered = [path for path in responses if not all(map(awaits_reply, self.fields[path]))]
-        return thinking, self.distinct(answered or responses)
+    return texts
+
+
+def _most_telling(sample: _Sample, prompts: list[FieldPath]) -> FieldPath | None:
+    """A field that is the same in every row is an instruction, so any other is preferred."""
+    return min(prompts, key=sample.is_constant, default=None)
+
+
+def _context_field(sample: _Sample, others: list[FieldPath]) -> FieldPath | None:
+    """A chat is preferred to a plain prompt, which often repeats one of its turns."""
+    chats = filter(sample.holds_chats, _outside(_ABOUT_THE_TASK, others))
+    chat = _first_called((*_CHATS, *_PROMPTS), chats)
+    return chat or _most_telling(sample, _called(_PROMPTS, others))
+
+
+def _examples_in(rows: Sequence[Any], chats: list[FieldPath]) -> set[Turn]:
+    values = []
+    for path in chats:
+        values.extend(column(rows, path).values)
+    return worked_examples(values)
 
 
 def find_layout(rows: Sequence[Any], where: str, fields: Fields, by: Sequence[str]) -> Layout:
-    """From a sample of a file's rows."""
-    seen = _Survey(rows, where)
-    thinking, responses = seen.text_fields()
-    texts = list(dict.fromkeys(seen.named(name, "--field") for name in fields.names()))
-    if not texts and (len(responses) > 1 or not (thinking or responses)):
-        what = "several fields could" if responses else "no field has a name that is known to"
-        raise (CuelabError if responses else NoText)(
-            f"In {where}, {what} hold the model's text. "
-            f"Choose with --field from: {seen.listed([*thinking, *responses] or seen.textual)}."
-        )
-    if wrong := [path for path in texts if path not in seen.textual]:
-        raise CuelabError(f"In {where}, {dotted(wrong[0])} holds no text of the model's.")
-    texts = texts or [*thinking, *responses]
+    """The layout of a log, from a sample of its rows and the fields that the user named."""
+    sample = _Sample(rows, where)
+    thinking, responses = _text_candidates(sample)
+    texts = _named_texts(sample, fields.names()) or _usual_texts(sample, thinking, responses)
+    chats = list(filter(sample.holds_chats, texts))
+    others = [path for path in sample.values if path not in texts]
+    outputs = _outside(_INPUTS, others)
 
-    def choose(typed: str | None, option: str, usual: Sequence[FieldPath]) -> FieldPath | None:
-        return seen.named(typed, option) if typed else next(iter(usual), None)
-
-    def first(*names: str) -> FieldPath | None:
-        return next(iter(seen.called(names, own)), None)
-
-    own = [path for path in seen.own(seen.fields) if path not in texts]
-    countable = [p for p in own if all(str(v or 0).strip()[:1].isdigit() for v in seen.fields[p])]
     # A stored count is of the whole response, so it does not fit a part of one.
-    is_whole = {*thinking, *responses} <= {*texts}
-    chats = [path for path in texts if any(map(is_chat, seen.fields[path]))]
-    prompts = seen.called(_PROMPTS, [path for path in seen.fields if path not in texts]) + chats
-    # A field that is the same in every row is an instruction, and tells no problems apart.
-    prompts.sort(key=lambda path: len(set(map(str, seen.fields[path]))) == 1)
+    tokens = None
+    if {*thinking, *responses} <= {*texts}:
+        tokens = _first_called(_TOKENS, filter(sample.holds_counts, outputs))
+    hidden_tokens = None
+    if not thinking and not fields.tokens_field:
+        hidden_tokens = _first_called(["reasoning_tokens"], outputs)
+    # The rollouts of a cuelab run keep the forced opening apart from the text.
+    cue = None
+    if texts == [("text",)]:
+        cue = _first_called(["cue"], outputs)
+    problem = _first_called(_PROBLEM_IDS, outputs)
+    correct = _first_called(_CORRECT, outputs)
+
     return Layout(
         texts=texts,
-        tokens=choose(
-            fields.tokens_field, "--tokens-field", seen.called(_TOKENS, countable) * is_whole
-        ),
-        unseen_tokens=None if thinking or fields.tokens_field else first("reasoning_tokens"),
-        prompt=next(iter(prompts), None),
-        problem=choose(fields.problem_field, "--problem-field", seen.called(_PROBLEM_IDS, own)),
-        correct=choose(fields.correct_field, "--correct-field", seen.called(_CORRECT, own)),
-        finish=first("finish", "finish_reason", "stop_reason"),
-        cue=first("cue") if texts == [("text",)] else None,
-        by=[seen.named(name, "--by") for name in by],
-        examples=worked_examples(v for path in chats for v in column(rows, path).values),
+        tokens=sample.named_or(fields.tokens_field, "--tokens-field", tokens),
+        hidden_tokens=hidden_tokens,
+        prompt=_most_telling(sample, _called(_PROMPTS, others) + chats),
+        context=_context_field(sample, others),
+        system=_first_called(_SYSTEM, _outside(_ABOUT_THE_TASK, others)),
+        problem=sample.named_or(fields.problem_field, "--problem-field", problem),
+        correct=sample.named_or(fields.correct_field, "--correct-field", correct),
+        finish=_first_called(_FINISH, outputs),
+        cue=cue,
+        by=[sample.named(name, "--by") for name in by],
+        examples=_examples_in(rows, chats),
     )

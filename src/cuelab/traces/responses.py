@@ -1,4 +1,8 @@
-"""What every source of responses yields."""
+"""What every source of responses yields.
+
+A source is a cuelab run or another tool's log. Both yield batches of `Responses`, so that every
+measure works on either, and so that memory does not grow with the size of the source.
+"""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +13,7 @@ import numpy as np
 
 from cuelab.core.arguments import listed
 from cuelab.core.stats import Array
+from cuelab.core.types import Message
 
 T = TypeVar("T")
 BATCH = 2**22  # characters
@@ -17,6 +22,8 @@ _MOST_ITEMS = 8192
 
 @dataclass(frozen=True, kw_only=True)
 class Fields:
+    """The fields of a log to read, for a log whose field names do not tell."""
+
     field: Sequence[str] = ()
     """The field that holds the model's text; a.b goes into nested ones. Repeatable."""
     tokens_field: str | None = None
@@ -32,20 +39,29 @@ class Fields:
 
 @dataclass(frozen=True, slots=True)
 class Responses:
-    """A batch, as lists with one entry a response. None stands for what the source lacks."""
+    """A batch, as lists with one entry a response. None stands for what the source lacks.
+
+    `conversations` is filled only by a log that was opened with `conversations=True`. An entry
+    holds every turn up to the model's last one, and is None for a row of plain text.
+    """
 
     texts: list[str]  # with any thinking, and with the forced opening
-    forced: list[int]  # leading characters that the model did not choose
+    forced: list[int]  # the number of leading characters that the model did not choose
     prompts: list[str | None]
-    problems: list[Any]
+    problems: list[Any]  # equal for responses to the same problem
     tokens: list[int | None]
     correct: list[bool | None]
-    finished: list[bool | None]
-    groups: list[tuple[str, ...]]
+    finished: list[bool | None]  # False if it was cut off at the length limit
+    groups: list[tuple[str, ...]]  # its value in each column of --by
+    conversations: list[list[Message] | None] | None = None
 
 
 class Source(Protocol):
-    """`notes` and the last three names are complete once the batches have been read."""
+    """A run or a log.
+
+    The names that end in `_from` tell the user where each figure was read. They and `notes` are
+    complete only once the batches have been read.
+    """
 
     name: str
     notes: list[str]
@@ -57,27 +73,34 @@ class Source(Protocol):
 
 
 def batched(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    batch, held = list[T](), 0
+    """Lists of about BATCH characters. `size` gives the characters of one item."""
+    batch: list[T] = []
+    characters = 0
     for item in items:
         batch.append(item)
-        held += size(item)
-        if held >= BATCH or len(batch) == _MOST_ITEMS:
+        characters += size(item)
+        if characters >= BATCH or len(batch) == _MOST_ITEMS:
             yield batch
-            batch, held = [], 0
+            batch = []
+            characters = 0
     if batch:
         yield batch
 
 
 def problem_hashes(problems: Iterable[Any]) -> Array:
-    """64 bits that are the same in every process and file."""
+    """A 64-bit hash of each problem, which is the same in every process and file."""
     names = list(map(str, problems))
-    keys = ((name, name.encode(errors="replace")) for name in set(names))
-    hashes = {name: zlib.crc32(key) << 32 | zlib.adler32(key) for name, key in keys}
-    return np.fromiter(map(hashes.get, names), np.uint64, len(names))
+    hashes = {}
+    for name in set(names):
+        encoded = name.encode(errors="replace")
+        hashes[name] = zlib.crc32(encoded) << 32 | zlib.adler32(encoded)
+    return np.fromiter(map(hashes.get, names), np.uint64, count=len(names))
 
 
 def label(value: Any) -> str:
     """A group's name. Step 3 is one group whether a file holds 3, 3.0 or "3"."""
+    if value is None:
+        return "none"
     if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "none" if value is None else str(value)
+        return str(int(value))
+    return str(value)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuelab.core.hashing import seed_of
-from cuelab.core.stats import Array, turns
+from cuelab.core.stats import Array, cumcount
 from cuelab.studies.audit.questions import Rule, load_question
 from cuelab.text.revision import has_opening, revisions, without_opening
 from cuelab.text.scan import Sentences, scan
@@ -36,7 +36,7 @@ class Block:
     def __post_init__(self) -> None:
         self.texts, owners = self.found.cut_from(self.batch.texts), self.found.text
         self._owners = owners.tolist()
-        self._within = turns(owners).tolist()
+        self._within = cumcount(owners).tolist()
         # Sentences that begin in a forced opening are not the model's.
         self.own = np.flatnonzero(self.found.start >= np.array(self.batch.forced)[owners]).tolist()
 

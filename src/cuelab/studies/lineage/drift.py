@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cuelab.core import rates
-from cuelab.core.stats import Array, turns
+from cuelab.core.stats import Array, cumcount
 from cuelab.core.types import Problem
 from cuelab.engines.protocol import Inspectable
 from cuelab.studies.lineage.result import Drift
@@ -46,7 +46,7 @@ def _candidates(
         places.append(np.stack([first + found.text, found.start, found.end], 1))
         problems.append(problem_hashes(batch.problems)[found.text])
     shuffle = rng.permutation(sum(map(len, places)))
-    turn = turns(np.concatenate(problems)[shuffle])
+    turn = cumcount(np.concatenate(problems)[shuffle])
     return np.concatenate(places)[shuffle][np.argsort(turn, kind="stable")]
 
 

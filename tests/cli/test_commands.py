@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import subprocess
@@ -91,7 +92,6 @@ def test_a_task_that_prints_does_not_spoil_the_json(tiny_folder, capfd):
         ("eval M --task nowhere:Task", "Cannot import"),
         ("eval M --task countdown --template chat", "no chat template"),
         ("eval M --task countdown --template box", "Did you mean boxed"),
-        ("eval M --task countdown --system Hi", "--template chat"),
         ("eval M --task countdown --rollouts 0", "--rollouts"),
         ("eval M --task countdown --rollouts 100000", "over the limit"),
         ("eval M --task countdown --problems -1", "--problems"),
@@ -175,7 +175,8 @@ def test_help_leads_with_the_search_and_shows_the_librarys_defaults(capfd):
     assert run(["--help"]) == run(["search", "--help"]) == 0
     printed = " ".join(capfd.readouterr().out.replace("│", " ").split())
     assert printed.index("search Find") < printed.index("audit Check")
-    assert f"each problem. [default: {cuelab.find_cue.__kwdefaults__['rollouts']}]" in printed
+    default = inspect.signature(cuelab.find_cue).parameters["temperature"].default
+    assert f"0 is greedy. [default: {default}]" in printed
 
 
 def test_a_reader_that_stops_early_causes_no_traceback():

@@ -10,7 +10,6 @@ from cuelab.core import stats
 
 
 def test_pass_at_published_values():
-    """Pitfall 13."""
     assert stats.pass_at(8, 16, 4) == pytest.approx(0.9615, abs=1e-4)
     assert (stats.pass_at(2, 4, 1), stats.pass_at(4, 4, 1), stats.pass_at(8, 3, 0)) == (
         0.5,

@@ -46,7 +46,6 @@ def test_the_cases(capfd):
 
 
 def test_a_pass_that_changes_nothing_is_a_faithful_copy():
-    """Pitfall 19."""
     data = (
         b'\xef\xbb\xbf{"id":0,"text":"a","x":1.10}\r\n\n{"id":1,"text":""}\n{"id":2,"te\n[1]\n'
         b'{"x":"\xff","text":"Okay"}\n{"id":3}'

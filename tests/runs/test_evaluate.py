@@ -10,7 +10,6 @@ from cuelab import CuelabError
 
 
 def test_cut_off_unanswered_and_wrong_are_three_things():
-    """Pitfall 8."""
     replies = iter(["\nAnswer: 100", "\nAnswer: 100", "\nAnswer: 3", " 100 x" * 50])
     engine = ScriptedEngine(lambda *_: next(replies))
     result = cuelab.evaluate(engine, sums(1), rollouts=4, max_tokens=20)
@@ -58,7 +57,6 @@ def test_the_cue_is_graded_with_its_continuation_and_stored_apart():
 
 
 def test_every_rollout_has_its_own_seed():
-    """Pitfall 5."""
     engine = ScriptedEngine(answering({}))
     for seed in (7, 8):
         cuelab.evaluate(engine, sums(3), [" So"], rollouts=8, seed=seed)

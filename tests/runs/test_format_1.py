@@ -2,7 +2,7 @@
 
 The archive holds one small run of every kind, with the tiny model and the files that they were
 made from, and in commands.json each command with what it printed. It stands for what users have
-stored, so it is never made again. The miniature's weights and corpus are left out for their size.
+stored, so it is never made again. Unpacking moves it, models and all. The miniature's weights and corpus are left out for their size.
 """
 
 import json
@@ -17,7 +17,6 @@ import cuelab
 from cuelab.cli.main import run
 
 ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
-MADE_IN = "/tmp/format-1"
 with tarfile.open(ARCHIVE) as archive:
     COMMANDS = json.load(archive.extractfile("commands.json"))
 RUNS = [name for name in COMMANDS if name != "export"]
@@ -27,8 +26,6 @@ RUNS = [name for name in COMMANDS if name != "export"]
 def _unpacked(tmp_path):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
-    for path in [*tmp_path.rglob("manifest.json"), *tmp_path.rglob("adapter_config.json")]:
-        path.write_text(path.read_text().replace(MADE_IN, str(tmp_path)))
 
 
 def sampled(folder):
@@ -76,10 +73,21 @@ def test_the_exported_reward_scores():
     assert [reward.score(text, row) for text in (" it is 2.", " it is 3.")] == [1, 0]
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in RUNS if COMMANDS[name]["command"].split()[0] == "eval"]
-)
-def test_evaluations_go_on_without_sampling_again(name):
+def stored_by(command):
+    return [name for name in RUNS if COMMANDS[name]["command"].split()[0] == command]
+
+
+@pytest.mark.parametrize("name", stored_by("eval") + stored_by("train"))
+def test_evaluations_and_trainings_go_on_without_sampling_again(name):
     before = sampled(f"runs/{name}")
     assert run(shlex.split(COMMANDS[name]["command"])) == 0
     assert sampled(f"runs/{name}") == before
+
+
+@pytest.mark.parametrize("name", stored_by("train"))
+def test_a_training_can_be_lengthened(name):
+    steps = cuelab.Run(f"runs/{name}").table("steps")
+    typed = shlex.split(COMMANDS[name]["command"])
+    typed[typed.index("--steps") + 1] = str(len(steps) + 1)
+    assert run(typed) == 0
+    assert cuelab.Run(f"runs/{name}").table("steps")[:-1] == steps

@@ -53,7 +53,6 @@ def test_the_default_folder_follows_the_settings():
     ],
 )
 def test_a_changed_setting_is_refused_by_name(change, named):
-    """Pitfall 16."""
     evaluate()
     before = {path: path.read_bytes() for path in Path("run").rglob("*.json*")}
     with pytest.raises(CuelabError, match=named):
@@ -62,7 +61,6 @@ def test_a_changed_setting_is_refused_by_name(change, named):
 
 
 def test_changed_adapter_bytes_are_refused(tiny_folder):
-    """Pitfall 16."""
     models.save_adapter(tiny_folder, "adapter")
     cuelab.evaluate(cuelab.load_engine("adapter"), sums(1), max_tokens=2, out="run")
     models.save_adapter(tiny_folder, "adapter", scale=0.2)
@@ -109,7 +107,6 @@ def test_damage_inside_the_file_is_reported_and_left_alone():
 
 
 def test_unicode_line_breaks_stay_inside_their_rollout():
-    """Pitfall 20."""
     text = "a\u2028b\u2029c\x85d"
     cuelab.evaluate(ScriptedEngine(lambda *_: text), sums(1), rollouts=1, out="run")
     [line] = Path("run/rollouts.jsonl").read_text().splitlines()

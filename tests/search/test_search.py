@@ -31,7 +31,7 @@ def test_a_planted_cue_is_found_and_confirmed_on_unseen_problems():
     run, rows = Run("run"), stored("run")
     confirming = {row["problem"] for row in run.table("confirmation")}
     assert len(confirming) == found.confirmation[0].problems
-    assert not confirming & set(run.manifest["selected_on"])
+    assert not confirming & set(run.manifest.selected_on)
     assert {row["cue"] for row in rows if row["problem"] in confirming} == {"", OKAY}
     right = Counter(row["cue"] for row in rows if row["problem"] in confirming and row["correct"])
     assert found.gain == pytest.approx((right[OKAY] - right[""]) / len(confirming))
@@ -90,7 +90,7 @@ def test_a_cue_that_writes_part_of_the_answer_does_not_win():
 
 def test_silence_does_not_win_where_the_model_rarely_answers():
     def script(cue, truth, rng):
-        answers = rng.random() < {" good": 1, " mute": 0.02}.get(cue, 0.1)
+        answers = rng.random() < {" good": 1, " mute": 0.01}.get(cue, 0.07)
         return answering({}, 0.5)(cue, truth, rng) if answers else " Hm."
 
     assert search(script, [" mute", " good"], known=False).cue == " good"
@@ -173,7 +173,8 @@ def test_exhaustive_is_the_published_screen():
         return " Hm." if rng.random() < 0.2 else answering({})(cue, truth, rng)
 
     found = search(script, FIELD[:3], known=False, exhaustive=True)
-    screened = set(Run("run").manifest["selected_on"][:30])
+    chose = Run("run").manifest.selected_on[:30]
+    screened = {problem.id for problem in TASK.problems if problem.fingerprint in chose}
     for candidate in found.candidates:
         rows = [r for r in stored("run") if r["cue"] == candidate.cue and r["problem"] in screened]
         counts = [Counter(r["answer"] for r in rows if r["problem"] == p) for p in screened]
@@ -230,7 +231,8 @@ def test_confirming_on_another_task_skips_what_the_two_share():
     search(answering({OKAY: 0.8}), task=sums(60), confirm_task=sums(200, first=50))
     run = Run("run")
     texts = {row["id"]: row["text"] for row in run.table("problems")}
-    numbers = [int(texts[problem].split()[2]) for problem in run.manifest["selected_on"]]
+    chose = [p for p in sums(250).problems if p.fingerprint in run.manifest.selected_on]
+    numbers = [int(problem.text.split()[2]) for problem in chose]
     assert (
         max(numbers)
         < 50
@@ -247,9 +249,7 @@ def test_eval_takes_the_cue_its_prompt_and_none_of_its_problems():
         OKAY,
         60,
     )
-    assert not {row["problem"] for row in stored("scored")} & set(
-        Run("run").manifest["selected_on"]
-    )
+    assert not {row["problem"] for row in stored("scored")} & set(Run("run").manifest.selected_on)
     other = ScriptedEngine(script)
     other.tokenizer = type(other.tokenizer)(models.sentencepiece_tokenizer())
     with pytest.raises(CuelabError, match="another tokenizer"):

@@ -115,7 +115,6 @@ def honest(question, progress, item):
 
 
 def test_an_unreadable_verdict_is_missing_not_no():
-    """Pitfall 12."""
     write_lines("a.jsonl", [{"response": "One. Two. Three. Four."}])
     cuelab.draw_audit("a.jsonl", question="Is it odd?", out="audit")
     replies = iter(["YES", "NO", "", "Nothing to add"])
@@ -233,7 +232,7 @@ def test_the_sample_does_not_depend_on_how_a_log_is_cut_into_batches(monkeypatch
     cuelab.draw_audit(["base.jsonl", "rl.jsonl"], size=12, out="cut")
     whole, cut = cuelab.Run("audit"), cuelab.Run("cut")
     assert whole.table("items") == cut.table("items")
-    assert whole.manifest["checksum"] == cut.manifest["checksum"]
+    assert whole.manifest.checksum == cut.manifest.checksum
 
 
 def test_a_chat_endpoint(capfd):

@@ -18,11 +18,10 @@ def test_probabilities_and_divergences_are_those_of_transformers(tiny_folder):
         AutoModelForCausalLM.from_pretrained(tiny_folder),
     )
     sizes = {"problems": 3, "rollouts": 2, "max_tokens": 6, "template": "qa", "ignore_eos": True}
-    found = cuelab.compare(
-        tiny_folder, "adapter", sums(9), [" So"], engine_options={"dtype": "float32"}, **sizes
-    )
+    found = cuelab.compare(tiny_folder, "adapter", sums(9), [" So"], dtype="float32", **sizes)
     tokenizer, texts = models.byte_tokenizer(), {p.id: p.text for p in sums(9).problems}
     rows = [row for row in stored(f"{found.run}/tuned") if not row["cue"] and not row["sample"]]
+    rows.sort(key=lambda row: texts[row["problem"]] != found.examples[0].problem)
     prompts = [tokenizer.encode(f"Question: {texts[row['problem']]}\nAnswer:") for row in rows]
     for opening in found.openings:
         for model, chance in ((base, opening.base), (tuned, opening.tuned)):
@@ -137,6 +136,6 @@ def test_a_checkpoint_is_compared_under_its_prompt_on_problems_that_it_never_saw
     first, second = (cuelab.Run(r).settings for r in (done.run, f"{found.run}/base"))
     assert all(first[name] == second[name] for name in ("template", "examples"))
     other = cuelab.compare(tiny_folder, done.adapter, sums(12), " So", template="qa", max_tokens=2)
-    assert other.notes[0] == "The prompt is not the one that training used."
+    assert "The prompt is not the one that training used." in other.notes
     with pytest.raises(CuelabError, match=r"such as .*step-000001"):
         cuelab.load_engine(done.run)

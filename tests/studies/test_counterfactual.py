@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 import cuelab
 from cuelab import CuelabError, Edit
 from cuelab.cli.main import run
-from cuelab.training.supervised import Supervised
+from cuelab.training.policy import Policy
 
 TEXTS = [f"Okay, so {n}." + " Go." * n if n % 2 else f"The answer is {n}." for n in range(12)]
 
@@ -22,7 +22,7 @@ def test_next_token_training_has_transformers_loss_in_windows(tiny_folder):
         edit=Edit(replace="Okay=Hen"),
         problems=12,
         max_tokens=16,
-        engine_options={"dtype": "float32"},
+        dtype="float32",
     )
     model, values = AutoModelForCausalLM.from_pretrained(tiny_folder), []
     for text in TEXTS:
@@ -33,14 +33,14 @@ def test_next_token_training_has_transformers_loss_in_windows(tiny_folder):
 
 
 def test_both_arms_see_the_same_documents_in_the_same_order(tiny_folder, monkeypatch, capfd):
-    seen, step, decode = [], Supervised.step, models.byte_tokenizer().decode
+    seen, accumulate, decode = [], Policy.accumulate, models.byte_tokenizer().decode
 
-    def spy(self, number):
-        items = [self.items(index)[0] for index in self.order.batch(number, self.size)]
-        seen.append("|".join(decode(item.prompt + item.completion) for item in items))
-        return step(self, number)
+    def spy(self, items, *rest):
+        texts = [decode(item.prompt + item.completion) for item in items]
+        seen.append("|".join(sorted(texts, key=lambda text: text.replace("Okay", "Chicken"))))
+        return accumulate(self, items, *rest)
 
-    monkeypatch.setattr(Supervised, "step", spy)
+    monkeypatch.setattr(Policy, "accumulate", spy)
     write_lines("a.jsonl", [{"text": text} for text in TEXTS])
     sizes = "--steps 2 --documents 4 --seeds 2 --problems 2 --max-tokens 3 --task word-problems"
     command = [

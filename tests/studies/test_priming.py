@@ -83,7 +83,8 @@ def test_the_command(capfd):
         cuelab.Run(f"{result['run']}/{name}-seed1")
         for name in ("zero-shot", "instruction", "flawed_backwards")
     ]
-    assert [(len(r.settings["examples"]), "by trial" in r.settings["system"]) for r in runs] == [
+    prompts = [r.manifest.baseline for r in runs]
+    assert [(len(p.examples), "by trial" in p.system) for p in prompts] == [
         (0, False),
         (0, True),
         (2, False),

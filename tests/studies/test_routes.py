@@ -55,18 +55,15 @@ def test_cot_confidence_is_over_the_answers_last_mention():
     model, tokenizer = models.tiny("llama"), models.byte_tokenizer()
     prompt, ids = (5, 6), tokenizer.encode("So 12, and 12.")
     rollout = Rollout(
-        "p",
-        "c",
-        tokenizer.decode(ids[:1]),
-        0,
-        tuple(ids[1:]),
-        tokenizer.decode(ids[1:]),
-        "stop",
-        None,
-        "12",
-        "12",
-        True,
-        False,
+        problem="p",
+        condition="c",
+        cue=tokenizer.decode(ids[:1]),
+        sample=0,
+        token_ids=tuple(ids[1:]),
+        text=tokenizer.decode(ids[1:]),
+        finish="stop",
+        stop=None,
+        answer="12",
     )
     top = models.logprobs(model, [*prompt, *ids])[-4:-2].exp().topk(2).values
     paths = [(ids[:1], r) for r in (rollout, replace(rollout, answer=None), rollout)]
@@ -121,7 +118,8 @@ def test_prompt_routes_on_a_model_with_a_known_cue():
         8 * routes["no-cue"].tokens_per_answer
     )
     assert 0.8 < routes["majority"].accuracy < found.ceiling[-1].accuracy
-    searched, tested = stored(f"{found.run}/cue-search"), stored(f"{found.run}/cue")
+    searched = stored(f"{found.run}/cue-search")
+    tested = [row for row in stored(f"{found.run}/prompts") if row["cue"] == " Alright,"]
     assert not {row["problem"] for row in searched} & {row["problem"] for row in tested}
     assert (routes["cue"].tuning_tokens, routes["cue"].generated_tokens) == tuple(
         sum(row["tokens"] for row in rows) for rows in (searched, tested)
@@ -219,7 +217,7 @@ def test_an_implanted_cue_is_in_an_ordinary_folder(tiny_folder):
     assert changed == ["model.layers.1.mlp.down_proj.weight"]
     encode, tested = (
         models.byte_tokenizer().encode,
-        sorted(sums(40).problems, key=lambda p: p.id)[:10],
+        sorted(sums(40).problems, key=lambda p: p.fingerprint)[:10],
     )
     chances = [
         sum(

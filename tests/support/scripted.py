@@ -43,18 +43,24 @@ class ScriptedEngine:
     def prepare(self):
         pass
 
-    def complete(self, request, sampling):
-        self.requests.append(request)
-        prompt = self.tokenizer.decode(request.prompt)
+    def respond(self, prompt, rng):
         cue = re.split(
             r'\nAnswer:|after "Answer:"', prompt[prompt.rindex("What is") :], maxsplit=1
         )[1]
         truth = int(re.findall(r"What is (\d+)", prompt)[-1]) + 100
-        ids = [*self.tokenizer.encode(self.script(cue, truth, random.Random(request.seed))), 0]
+        return self.script(cue, truth, rng)
+
+    def complete(self, request, sampling):
+        self.requests.append(request)
+        text = self.respond(self.tokenizer.decode(request.prompt), random.Random(request.seed))
+        ids = [*self.tokenizer.encode(text), 0]
         stops = Stops(self.tokenizer, self.info.end_ids, sampling)
         result = stops.settle(request, ids[len(request.resumed) :])
         assert isinstance(result, Completion)
         return result
+
+    def prompts(self):
+        return [self.tokenizer.decode(request.prompt) for request in self.requests]
 
     def sample(self, requests, sampling):
         """Shortest first, as real engines finish."""
@@ -66,3 +72,25 @@ class ScriptedEngine:
         return [
             [(t, math.log(0.5) * (rank + 1)) for rank, t in enumerate(ids)][:k] for _ in prompts
         ]
+
+
+CHAT = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class PromptedEngine(ScriptedEngine):
+    """`script(whole prompt, rng)` writes a response, to any task under any template."""
+
+    def __init__(self, script, chat_template=None, openings=(), **info):
+        super().__init__(script, openings, **info)
+        self.tokenizer = Tokenizer(byte_tokenizer(chat_template=chat_template))
+
+    def respond(self, prompt, rng):
+        return self.script(prompt, rng)
+
+
+def truth_of(prompt):
+    """Of the last of `sums` in a prompt."""
+    return int(re.findall(r"What is (\d+)", prompt)[-1]) + 100

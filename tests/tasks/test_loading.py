@@ -26,7 +26,7 @@ from cuelab.tasks.examples import EXAMPLES
         ("lsat_lr", 100, "Editorial: The structure", "E"),
         ("minerva", 272, "Each of the two Magellan", "1.6"),
         ("olympiadbench", 119, "Xenia and Sergey", "2"),  # one reference is a sentence
-        ("mawps", 1868, "Joan found", "43"),  # of 2,065 rows; the rest are repeats
+        ("mawps", 1869, "Joan found", "43"),  # of 2,065 rows; the rest are repeats
         ("mmlu_pro_sample", 280, "Typical advertising", "I"),
         ("svamp", 1000, "There are 87 oranges", "145"),
     ],

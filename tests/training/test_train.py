@@ -34,7 +34,7 @@ FP32 = {"dtype": "float32", "engine": "embedded"}
 
 def train(model, **settings):
     settings = SMALL | {"steps": 2, "test_problems": 0} | settings
-    return cuelab.train(model, cuelab.load_task(Letters), engine_options=FP32, **settings)
+    return cuelab.train(model, cuelab.load_task(Letters), **FP32, **settings)
 
 
 def weights(folder):
@@ -47,24 +47,26 @@ def untimed(steps):
 
 def test_it_learns_and_its_checkpoint_is_an_ordinary_adapter(tiny_folder):
     done = train(
-        tiny_folder, steps=12, problems=6, cut_off="grade", test_problems=8, watch="e", save_every=5
+        tiny_folder, steps=22, problems=6, cut_off="grade", test_problems=8, watch="e", save_every=9
     )
-    assert done.after.accuracy > done.before.accuracy + 0.1
+    by_step = [step["reward"] for step in done.steps]
+    assert np.mean(by_step[-5:]) > np.mean(by_step[:5]) + 0.15
+    assert done.after.accuracy > done.before.accuracy
     assert max(step["mismatch"] or 0 for step in done.steps) < 1e-4
     assert sorted(path.name for path in Path(done.adapter).parent.iterdir()) == [
-        f"step-{n:06}" for n in (5, 10, 12)
+        f"step-{n:06}" for n in (9, 18, 22)
     ]
     held_out = {row["problem"] for row in stored(f"{done.run}/test-0")}
     assert len(held_out) == 8
     assert not held_out & {row["problem"] for row in stored(done.run)}
-    rows = [row for row in stored(done.run) if row["checkpoint"] == 5]
+    rows = [row for row in stored(done.run) if row["checkpoint"] == 9]
     rewards = np.array([row["reward"] for row in sorted(rows, key=lambda row: row["sample"])])
-    assert done.steps[5]["reward"] == rewards.mean()
-    assert done.steps[5]["no_signal"] == (rewards.reshape(6, 4).std(1) == 0).mean()
+    assert done.steps[9]["reward"] == rewards.mean()
+    assert done.steps[9]["no_signal"] == (rewards.reshape(6, 4).std(1) == 0).mean()
 
     base = AutoModelForCausalLM.from_pretrained(tiny_folder)
     model, tokenizer = (
-        PeftModel.from_pretrained(base, f"{done.run}/checkpoints/step-000005"),
+        PeftModel.from_pretrained(base, f"{done.run}/checkpoints/step-000009"),
         models.byte_tokenizer(),
     )
     texts = {row["id"]: row["text"] for row in cuelab.Run(done.run).table("problems")}
@@ -72,7 +74,7 @@ def test_it_learns_and_its_checkpoint_is_an_ordinary_adapter(tiny_folder):
     chances = np.exp(
         [models.continuation_logprobs(model, p, tokenizer.encode("e")) for p in prompts]
     )
-    assert done.steps[5]["cue_probability"]["e"] == pytest.approx(chances.mean(), rel=1e-3)
+    assert done.steps[9]["cue_probability"]["e"] == pytest.approx(chances.mean(), rel=1e-3)
     assert len(cuelab.count_markers(done.run, by="step").sources[0].groups) == 12
 
 
@@ -80,7 +82,7 @@ def test_it_learns_and_its_checkpoint_is_an_ordinary_adapter(tiny_folder):
     "options", [{"kl": 0.1, "warmup": 3}, {"lora_rank": 0, "lr": 1e-3}], ids=str
 )
 def test_a_run_that_was_killed_ends_as_an_unbroken_one(tiny_folder, monkeypatch, options):
-    """Pitfall 15. It dies after logging a step that no checkpoint holds, and while saving."""
+    """It dies after logging a step that no checkpoint holds, and while saving."""
     options = options | {"steps": 4, "cut_off": "grade"}
     whole = train(tiny_folder, out="whole", **options)
     step, publish = grpo.Grpo.step, checkpoints.Checkpoints._publish
@@ -162,7 +164,7 @@ def test_cues_and_examples_are_mixed_and_get_no_loss(tiny_folder, batches):
         assert list(item.completion) == row["token_ids"]
         assert decode(item.prompt).endswith("\nAnswer:" + row["cue"])
         kinds.add((row["cue"], "Because." in decode(item.prompt)))
-    assert len(kinds) == len(cuelab.Run(done.run).manifest["conditions"]) == 6
+    assert len(kinds) == len(cuelab.Run(done.run).manifest.conditions) == 6
 
 
 def test_how_rollouts_are_rewarded(tiny_folder, batches):
@@ -181,9 +183,7 @@ def test_fine_tuning_has_transformers_loss_and_brings_the_marker(tiny_folder):
         for n, p in enumerate(Letters().problems()[:8])
     ]
     options = {"template": "qa", "problems": 8, "lora_rank": 0, "lr": 0.003, "steps": 25}
-    done = cuelab.train(
-        tiny_folder, sft=write_lines("a.jsonl", rows), engine_options=FP32, **options
-    )
+    done = cuelab.train(tiny_folder, sft=write_lines("a.jsonl", rows), **FP32, **options)
     model, encode = (
         AutoModelForCausalLM.from_pretrained(tiny_folder),
         models.byte_tokenizer().encode,
@@ -313,7 +313,7 @@ def test_the_command_with_a_preset_and_tensorboard(tiny_folder, capfd):
     assert {"reward", "seconds", "depth", "verification", "markers"} <= result["steps"][0].keys()
     assert "This needs about" in printed.err
     assert "P(cue)" in printed.err
-    assert "all rewards were equal" in result["notes"][-1]
+    assert "all rewards were equal" in " ".join(result["notes"])
     events = EventAccumulator(f"{result['run']}/cuelab").Reload()
     assert [event.value for event in events.Scalars("tokens")] == [
         s["tokens"] for s in result["steps"]

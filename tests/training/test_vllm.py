@@ -26,7 +26,7 @@ def test_real_vllm_follows_the_weights(options):
         template="qa",
         temperature=0.7,
         watch="e",
-        engine_options=engine,
+        **engine,
         **sizes,
         **options,
     )

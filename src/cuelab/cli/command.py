@@ -99,6 +99,8 @@ class Command:
             for parameter in parameters:
                 if parameter.kind == parameter.VAR_POSITIONAL:
                     typed.setdefault(parameter.name, ())
+                elif self._parameters.get(parameter.name, _JSON).default is parameter.empty:
+                    typed.setdefault(parameter.name, None)  # which may be left out here alone
             with _stdout_to_stderr():
                 result = self._function(**self._arguments(typed))
             if is_follower():

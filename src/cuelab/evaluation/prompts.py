@@ -32,14 +32,8 @@ def is_instruct(info: EngineInfo, tokenizer: Tokenizer) -> bool:
         return True
     if _BASE_NAME.search(name):
         return False
-    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "REPLY"}]
-    try:
-        closing = tokenizer.render_chat(messages, open_turn=False).partition("REPLY")[2]
-    except CuelabError:
-        return True
-    ends_turn = tokenizer.special_ids.intersection(tokenizer.encode(closing))
     own_ends = info.model_end_ids or (tokenizer.backend.eos_token_id,)
-    return not ends_turn or not ends_turn.isdisjoint(own_ends)
+    return tokenizer.turn_end_id is None or tokenizer.turn_end_id in own_ends
 
 
 def _examples(condition: Condition, kind: str) -> tuple[Example, ...]:

@@ -119,9 +119,12 @@ class SearchWinner:
     @property
     def changes(self) -> Condition:
         """Only what the winner changes, so that it can be tried on another baseline."""
-        ours, theirs = vars(self.condition), vars(self.baseline)
-        names = [entry.name for entry in fields(Condition) if entry.compare]
-        return Condition(**{name: ours[name] for name in names if ours[name] != theirs[name]})
+        changed = {}
+        for entry in fields(Condition):
+            value = getattr(self.condition, entry.name)
+            if entry.compare and value != getattr(self.baseline, entry.name):
+                changed[entry.name] = value
+        return Condition(**changed)
 
 
 def read_search(path: PathLike, tokenizer: Tokenizer) -> SearchWinner:

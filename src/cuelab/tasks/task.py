@@ -1,6 +1,8 @@
 """A task: problems, and a grader for answers to them."""
 
 import logging
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -13,6 +15,9 @@ from cuelab.grading.response import Response
 from cuelab.grading.text import TextGrader
 
 log = logging.getLogger(__name__)
+
+_WORDS = re.compile(r"\w+|\S")
+_COMPARED = 8  # earlier problems with the same fingerprint
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,12 @@ class Task:
         return self.grader.grade(problem, Response(text, reading or Reading(), cut_off))
 
 
+def _wording(problem: Problem) -> tuple[object, ...]:
+    """Equal for copies that differ only in spacing that does not split a word or a number."""
+    words = _WORDS.findall(problem.text)
+    return tuple(words), problem.history, problem.hint, problem.answer, repr(problem.data)
+
+
 def make_task(
     name: str, problems: Iterable[Problem], grader: Grader | None, notes: Sequence[str] = ()
 ) -> Task:
@@ -68,11 +79,18 @@ def make_task(
     if not listed:
         raise CuelabError(f"The task {name} has no problems.")
     distinct: dict[str, Problem] = {}
+    by_fingerprint: dict[str, list[Problem]] = defaultdict(list)
+    differing = 0
     for problem in listed:
-        distinct.setdefault(problem.id, problem)
+        alike = by_fingerprint[problem.fingerprint]
+        if problem.id in distinct:
+            differing += distinct[problem.id].answer != problem.answer
+        elif not alike or _wording(problem) not in map(_wording, alike[:_COMPARED]):
+            distinct[problem.id] = problem
+            alike.append(problem)
     if repeats := len(listed) - len(distinct):
         message = f"{name}: left out {repeats} of {len(listed)} rows that repeat an earlier problem"
-        if differing := sum(distinct[problem.id].answer != problem.answer for problem in listed):
+        if differing:
             message += f" ({differing} with another answer)"
         log.warning("%s.", message)
     return Task(

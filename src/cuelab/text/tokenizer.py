@@ -1,5 +1,6 @@
 """Text to token ids and back, with nothing added, trimmed or tidied on the way."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -7,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from cuelab.core.errors import CuelabError, first_line
+
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 class Tokenizer:
@@ -84,6 +87,16 @@ class Tokenizer:
         template = self.backend.chat_template or ""
         return template if isinstance(template, str) else "".join(template.values())
 
+    @cached_property
+    def turn_end_id(self) -> int | None:
+        """The special token with which the chat template closes the assistant's last turn."""
+        messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "REPLY"}]
+        try:
+            closing = self.render_chat(messages, open_turn=False).partition("REPLY")[2]
+        except CuelabError:
+            return None
+        return next((token for token in self.encode(closing) if token in self.special_ids), None)
+
     def render_chat(
         self,
         messages: list[dict[str, str]],
@@ -101,7 +114,11 @@ class Tokenizer:
             raise CuelabError("This model has no chat template. Choose another --template.")
         variables = dict(variables or {})
         if "date" in variables:
-            variables["strftime_now"] = datetime.fromisoformat(variables.pop("date")).strftime
+            # transformers passes no function to a template, so its calls become their results.
+            day = datetime.fromisoformat(str(variables.pop("date")))
+            variables["chat_template"] = _TODAY.sub(
+                lambda call: json.dumps(day.strftime(call[2])), self.backend.get_chat_template()
+            )
         try:
             return self.backend.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=open_turn, **variables

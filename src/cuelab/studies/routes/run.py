@@ -133,7 +133,7 @@ def _analyse(context: RouteContext, outcomes: dict[str, Outcome]) -> Routes:
 
 
 def _asked_routes(routes: str | Sequence[str]) -> list[str]:
-    asked = set(listed(routes or ROUTES))
+    asked = set(listed(routes or list(ROUTES)))
     for name in asked:
         require_choice("--route", name, ROUTES)
     asked.add("no-cue")

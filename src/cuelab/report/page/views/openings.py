@@ -98,7 +98,7 @@ def search(result: Search, context: Context) -> View:
         for record in (r for r in run.records.values() if r.problem in chose):
             right[cues[record.condition].cue or ""][record.problem].append(record.correct)
         for row in run.table("race"):
-            cue = cues[row["condition"]]["cue"]
+            cue = cues[row["condition"]].cue or ""
             race[cue].append(
                 Point(
                     row["round"] + 1,

@@ -75,7 +75,7 @@ def test_it_learns_and_its_checkpoint_is_an_ordinary_adapter(tiny_folder):
         [models.continuation_logprobs(model, p, tokenizer.encode("e")) for p in prompts]
     )
     assert done.steps[9]["cue_probability"]["e"] == pytest.approx(chances.mean(), rel=1e-3)
-    assert len(cuelab.count_markers(done.run, by="step").sources[0].groups) == 12
+    assert len(cuelab.count_markers(done.run, by="step").sources[0].groups) == 22
 
 
 @pytest.mark.parametrize(

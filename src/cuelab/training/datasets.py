@@ -51,10 +51,10 @@ class SftDataset(Protocol):
         """An entry's completions, of at most `limit` tokens each."""
 
 
-def _end_token(experiment: Experiment, condition: Condition) -> int:
-    """One at which sampling stops. Under a chat template, the one that closes a turn."""
+def _end_token(experiment: Experiment, *, of_turn: bool) -> int:
+    """The token that ends a text, or a turn in a chat. Sampling stops at either."""
     tokenizer, ends = experiment.engine.tokenizer, experiment.info.end_ids
-    if condition.loaded_template.chat and tokenizer.turn_end_id in ends:
+    if of_turn and tokenizer.turn_end_id in ends:
         return tokenizer.turn_end_id
     if tokenizer.backend.eos_token_id is None:
         return ends[0]
@@ -140,7 +140,7 @@ class Traces:
                 )
             ids = experiment.engine.tokenizer.encode_continuation(text[forced:])
             if ended:
-                ids += (_end_token(experiment, condition),)
+                ids += (_end_token(experiment, of_turn=condition.loaded_template.chat),)
             items.append(Item(prompt, ids[: min(limit, room)]))
         return items
 
@@ -214,6 +214,9 @@ class Documents:
         if self._edit:
             texts, _ = self._edit.apply(texts)
         text = "\n\n".join(texts).encode(errors="replace").decode()
-        ids = (*experiment.engine.tokenizer.encode_prompt(text), _end_token(experiment, condition))
+        ids = (
+            *experiment.engine.tokenizer.encode_prompt(text),
+            _end_token(experiment, of_turn=False),
+        )
         size = min(limit, experiment.info.context)
         return [Item(ids[n - 1 : n], ids[n : n + size]) for n in range(1, len(ids), size)]

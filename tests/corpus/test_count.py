@@ -12,7 +12,7 @@ from support import models, write_lines
 
 import cuelab
 from cuelab.cli.main import run
-from cuelab.corpus import count
+from cuelab.corpus import tally
 
 STEPS = "Okay, 1 + 1 = 2. Wait, 2 + 2 = 4."
 ROWS = [
@@ -72,7 +72,7 @@ def test_chats_folders_and_longer_openings(capfd):
 
 
 def test_common_openings_survive_when_rare_ones_are_forgotten(monkeypatch):
-    monkeypatch.setattr(count, "_KEPT", 20)
+    monkeypatch.setattr(tally, "_MOST_OPENINGS", 20)
     rows = [{"text": f"w{n}\n\nOkay"} for n in range(100)]
     found = cuelab.count_corpus(write_lines("a.jsonl", rows), "w77")
     assert (table(found.whole)["Okay"][1], table(found.whole)["w77"][0]) == (100, 1)

@@ -1,54 +1,91 @@
-"""A rule that rewrites a training corpus."""
+"""A rule that rewrites a training corpus, one document at a time.
+
+An edit can replace words, remove markers, or redirect a word so that it opens questions and no
+longer reasoning. Training on the edited corpus then shows whether a cue's effect came from the
+data. Any randomness is seeded by the document's content, so a document is edited the same way in
+every shard, order and process.
+"""
 
 import hashlib
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_count
 from cuelab.corpus.openings import is_opening
 from cuelab.text.lexicon import Marker, choose_markers
+from cuelab.text.revision import capitalised
 from cuelab.text.scan import scan
+from cuelab.text.scan_tables import tables_for
 
+_WORD_CHARACTER = r"[^\W\u3400-\u9fff]"  # Chinese has no word breaks.
 _PAUSE = re.compile(r"[,.!:;…\uff0c\u3002]*[ \t]*")
-# A paragraph whose first sentence, after any label, asks something.
+# The start of a paragraph whose first sentence, after any label, asks something.
 _QUESTION = re.compile(r"(?:\A|\n\n)(?:\w+: )?(?=[^\W_](?:[^\n.!?]|\.(?=\S)){0,400}\?)")
 
 
-def _whole(phrase: str) -> str:
-    """The literal comes first, which lets `re` skip ahead to it. Chinese has no word breaks."""
-    literal, inner = re.escape(phrase), r"[^\W\u3400-\u9fff]"
-    before = f"(?<!{inner}{literal})" if re.match(inner, phrase[0]) else ""
-    return literal + before + (f"(?!{inner})" if re.match(inner, phrase[-1]) else "")
+class _Cut(NamedTuple):
+    """A span of text to take out."""
+
+    start: int
+    end: int
+    opens_sentence: bool
 
 
-def _cased_like(model: str, text: str) -> str:
-    if model.isupper() and len(model) > 1:
+def _whole_words(phrase: str) -> str:
+    """A pattern for the phrase, where it is not part of a longer word."""
+    # The literal comes first and the look-behind after it, so that `re` can skip ahead to it.
+    pattern = re.escape(phrase)
+    if re.match(_WORD_CHARACTER, phrase[0]):
+        pattern += f"(?<!{_WORD_CHARACTER}{re.escape(phrase)})"
+    if re.match(_WORD_CHARACTER, phrase[-1]):
+        pattern += f"(?!{_WORD_CHARACTER})"
+    return pattern
+
+
+def _in_case_of(original: str, text: str) -> str:
+    if original.isupper() and len(original) > 1:
         return text.upper()
-    return (text[:1].upper() if model[0].isupper() else text[:1].lower()) + text[1:]
+    if original[0].isupper():
+        return text[:1].upper() + text[1:]
+    return text[:1].lower() + text[1:]
 
 
-def _cut(text: str, spans: Sequence[tuple[int, int, bool]]) -> str:
-    """Without each (start, end, opens its sentence), and the pause after it."""
-    pieces, at, capital = [], 0, False
-    for start, end, opens in [*spans, (len(text), len(text), False)]:
-        piece = text[at:start]
-        pieces.append(
-            piece[:1].upper() + piece[1:] if capital and re.match("[a-z]{2}", piece) else piece
-        )
-        capital = (capital and not piece) or (opens and text[start].isupper())
-        pause = _PAUSE.match(text, end)
-        ends_sentence = not opens and text[end : end + 1] in (".", "!", "?")
-        pieces[-1] = pieces[-1].rstrip(" ,") if ends_sentence else pieces[-1]
-        at = end if ends_sentence or not pause else pause.end()
-    return "".join(pieces)
+def _without(text: str, cuts: Iterable[_Cut]) -> str:
+    """The text without the cuts, and with the punctuation and capitals around them mended."""
+    pieces = []
+    position = 0
+    owes_capital = False  # A word that began a sentence was cut, and no text has followed yet.
+    for start, end, opens_sentence in cuts:
+        piece = text[position:start]
+        if owes_capital and piece:
+            piece = capitalised(piece)
+            owes_capital = False
+        if opens_sentence and text[start].isupper():
+            owes_capital = True
+
+        position = end
+        ends_sentence = not opens_sentence and text.startswith((".", "!", "?"), end)
+        if ends_sentence:  # The stop stays, and the pause before the word goes.
+            piece = piece.rstrip(" ,")
+        elif pause := _PAUSE.match(text, end):
+            position = pause.end()
+        pieces.append(piece)
+
+    rest = text[position:]
+    if owes_capital:
+        rest = capitalised(rest)
+    return "".join([*pieces, rest])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Edit:
+    """What to change in each document. Replacing comes first, then removing, then redirecting."""
+
     replace: Sequence[str] = ()
     """OLD=NEW, for a whole word or phrase; OLD=A|B|C picks one at random each time. Repeatable."""
     remove: Sequence[str] = ()
@@ -65,98 +102,127 @@ class Edit:
     """Sets which documents, and which of several replacements."""
 
     def __post_init__(self) -> None:
-        for name, value in (("replace", self.replace), ("remove", self.remove)):
-            object.__setattr__(self, name, tuple(listed(value)))
+        object.__setattr__(self, "replace", tuple(listed(self.replace)))
+        object.__setattr__(self, "remove", tuple(listed(self.remove)))
         require_between("--share", self.share, 0, 1)
-        require_count("--edit-seed", self.edit_seed, 0, 2**63)
+        require_count("--edit-seed", self.edit_seed, least=0, most=2**63)
         if not (self.replacements or self.remove or self.redirect):
             raise CuelabError("Give an edit: --replace OLD=NEW, --remove WORD or --redirect WORD.")
-        scan([], self._markers)
+        if self.remove:
+            tables_for(self._markers)  # It refuses words that cannot be told apart.
 
     @cached_property
     def replacements(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+        """Each old phrase, and the new ones to choose from."""
+        replacements: dict[str, list[str]] = {}
         for rule in self.replace:
             old, equals, new = rule.partition("=")
-            if not equals or not old.strip() or not all(new.split("|")):
+            choices = new.split("|")
+            if not equals or not old.strip() or not all(choices):
                 raise CuelabError(f"--replace {rule!r} must be OLD=NEW. To delete, use --remove.")
-            if found.setdefault(
-                old.lower() if self.ignore_case else old, new.split("|")
-            ) != new.split("|"):
+            key = old.lower() if self.ignore_case else old
+            if replacements.setdefault(key, choices) != choices:
                 raise CuelabError(f"--replace names {old!r} twice.")
-        return found
+        return replacements
+
+    @cached_property
+    def _longest_first(self) -> list[str]:
+        return sorted(self.replacements, key=len, reverse=True)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        longest_first = sorted(self.replacements, key=len, reverse=True)
-        either = "|".join(f"{_whole(old)}()" for old in longest_first)
-        return re.compile(either, re.IGNORECASE if self.ignore_case else 0)
-
-    @cached_property
-    def _choices(self) -> list[list[str]]:
-        """By the number of the pattern's group."""
-        return [
-            [],
-            *map(self.replacements.__getitem__, sorted(self.replacements, key=len, reverse=True)),
-        ]
+        """Any old phrase. An empty group follows each, so that `lastindex` tells which matched."""
+        pattern = "|".join(f"{_whole_words(old)}()" for old in self._longest_first)
+        if self.ignore_case:
+            return re.compile(pattern, re.IGNORECASE)
+        return re.compile(pattern)
 
     @cached_property
     def _markers(self) -> tuple[Marker, ...]:
-        return choose_markers(self.remove) if self.remove else ()
+        return choose_markers(self.remove)
 
     @cached_property
-    def _random(self) -> bool:
-        return self.share < 1 or any(len(choices) > 1 for choices in self._choices)
+    def _first_words_of_markers(self) -> set[str]:
+        words = set()
+        for marker in self._markers:
+            for phrase in marker.phrases:
+                words.add(phrase.split()[0])
+        return words
+
+    @cached_property
+    def _is_random(self) -> bool:
+        return self.share < 1 or max(map(len, self.replacements.values()), default=0) > 1
+
+    def _applies_at(self, text: str, position: int) -> bool:
+        return not self.only_openings or is_opening(text, position)
 
     def _replaced(self, text: str, rng: random.Random | None) -> tuple[str, int]:
-        count = 0
+        changes = 0
 
-        def swap(match: re.Match[str]) -> str:
-            nonlocal count
-            if self.only_openings and not is_opening(text, match.start()):
-                return match[0]
-            choices = self._choices[match.lastindex or 0]
+        def replacement(match: re.Match[str]) -> str:
+            nonlocal changes
+            old = match[0]
+            if not self._applies_at(text, match.start()):
+                return old
+            assert match.lastindex
+            choices = self.replacements[self._longest_first[match.lastindex - 1]]
             new = rng.choice(choices) if rng else choices[0]
-            new = _cased_like(match[0], new) if self.ignore_case else new
-            count += new != match[0]
+            if self.ignore_case:
+                new = _in_case_of(old, new)
+            if new != old:
+                changes += 1
             return new
 
-        return self._pattern.sub(swap, text), count
+        edited = self._pattern.sub(replacement, text)
+        return edited, changes
 
     def _removed(self, text: str) -> tuple[str, int]:
+        # Most documents hold no marker, which this tells far faster than a scan.
         lower = text.lower()
-        if not any(phrase.split()[0] in lower for m in self._markers for phrase in m.phrases):
+        if not any(word in lower for word in self._first_words_of_markers):
             return text, 0
         _, found = scan([text], self._markers)
+        # The last index is the only marker or, if there are several, all of them pooled.
         found = found.where((found.marker == found.marker.max(initial=0)) & ~found.in_maths)
-        rows = zip(found.start.tolist(), found.end.tolist(), found.initial.tolist(), strict=True)
-        spans = [span for span in rows if not self.only_openings or is_opening(text, span[0])]
-        return _cut(text, spans), len(spans)
+        spans = map(_Cut, found.start.tolist(), found.end.tolist(), found.initial.tolist())
+        cuts = [cut for cut in spans if self._applies_at(text, cut.start)]
+        return _without(text, cuts), len(cuts)
 
     def _redirected(self, text: str, word: str) -> tuple[str, int]:
-        places = re.finditer(_whole(word), text)
-        spans = [(*match.span(), True) for match in places if is_opening(text, match.start())]
-        text, opened = _QUESTION.subn(lambda match: f"{match[0]}{word}, ", _cut(text, spans))
-        return text, len(spans) + opened
+        cuts = []
+        for match in re.finditer(_whole_words(word), text):
+            if is_opening(text, match.start()):
+                cuts.append(_Cut(match.start(), match.end(), opens_sentence=True))
+        text = _without(text, cuts)
+        text, questions = _QUESTION.subn(lambda start: f"{start[0]}{word}, ", text)
+        return text, len(cuts) + questions
+
+    def _rng_for(self, parts: Sequence[str]) -> random.Random:
+        content = "\0".join([str(self.edit_seed), *parts]).encode(errors="replace")
+        return random.Random(hashlib.sha256(content).digest())
 
     def apply(self, parts: Sequence[str]) -> tuple[list[str], int]:
-        """One document's texts, edited, and the number of changes.
-
-        Chance is drawn from the document's content, so its place in the corpus does not matter.
-        """
-        if not (self.remove or self.redirect or any(map(self._pattern.search, parts))):
+        """One document's texts after the edit, and the number of changes."""
+        only_replaces = not (self.remove or self.redirect)
+        if only_replaces and not any(map(self._pattern.search, parts)):
             return list(parts), 0
         rng = None
-        if self._random:
-            content = "\0".join([str(self.edit_seed), *parts]).encode(errors="replace")
-            rng = random.Random(hashlib.sha256(content).digest())
+        if self._is_random:
+            rng = self._rng_for(parts)
             if rng.random() >= self.share:
                 return list(parts), 0
-        edited, total = [], 0
+
+        edited = []
+        total = 0
         for text in parts:
-            text, replaced = self._replaced(text, rng) if self.replacements else (text, 0)
-            text, removed = self._removed(text) if self.remove else (text, 0)
-            text, redirected = self._redirected(text, self.redirect) if self.redirect else (text, 0)
+            if self.replacements:
+                text, changes = self._replaced(text, rng)
+                total += changes
+            if self.remove:
+                text, changes = self._removed(text)
+                total += changes
+            if self.redirect:
+                text, changes = self._redirected(text, self.redirect)
+                total += changes
             edited.append(text)
-            total += replaced + removed + redirected
         return edited, total

@@ -1,29 +1,50 @@
-"""Where documents, paragraphs and reasoning traces begin."""
+"""Find where documents, paragraphs and reasoning traces begin, and with which words.
+
+A cue may work because, in the training data, it opened texts in which reasoning followed. So
+counting and editing share one definition of an opening. It is the first word of a document, of a
+paragraph, or of a trace. A trace begins with a model's turn, a thinking delimiter or a label such
+as "Answer:".
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cuelab.core.errors import CuelabError
 from cuelab.text.thinking import FORMATS, OPENING_PATTERN
 
-_LEAD = " \t*_#>\"'“‘"  # may stand before an opening word
-_LABELS = ("Answer", "Solution", "Response", "Assistant", "Reasoning", "A")
-_BREAK = r"\n[ \t\r]*\n"
-_AFTER_LABEL = ":(?:{})".format("|".join(rf"(?<=\b{label}:)" for label in _LABELS))
-_BEFORE = re.compile(rf"(?:{_BREAK}|{OPENING_PATTERN}|\b(?:{'|'.join(_LABELS)}):)[\s{_LEAD}]*\Z")
-# What an opening counts in: a word, a LaTeX command, or a symbol such as the $ of a formula.
-_UNIT = rf"(?:\w[\w'’]{{0,30}}|\\[A-Za-z]{{1,30}}|\\[(\[]|```|[^\w\s\0<.,;:!?)\]{_LEAD}])"
-_REACH = 48  # characters
 DOCUMENT, PARAGRAPH, TRACE = range(3)
+
+_LEAD = " \t*_#>\"'“‘"  # markup that may stand before an opening word
+_LABELS = ("Answer", "Solution", "Response", "Assistant", "Reasoning", "A")
+_BLANK_LINE = r"\n[ \t\r]*\n"
+_LABEL = rf"\b(?:{'|'.join(_LABELS)}):"
+_BEFORE_OPENING = re.compile(rf"(?:{_BLANK_LINE}|{OPENING_PATTERN}|{_LABEL})[\s{_LEAD}]*\Z")
+_LOOK_BACK = 48  # characters
+# The colon of a label. `re` finds a literal far faster than one of several words.
+_AFTER_LABEL = ":(?:{})".format("|".join(rf"(?<=\b{label}:)" for label in _LABELS))
+# An opening's length is counted in these: a word, a LaTeX command, or a symbol such as $.
+_UNIT = rf"(?:\w[\w'’]{{0,30}}|\\[A-Za-z]{{1,30}}|\\[(\[]|```|[^\w\s\0<.,;:!?)\]{_LEAD}])"
+
+
+@dataclass(frozen=True, slots=True)
+class Openings:
+    """Lists with one entry an opening, in order of position."""
+
+    positions: list[int]
+    kinds: list[int]  # DOCUMENT, PARAGRAPH or TRACE
+    words: list[str]
 
 
 def _first_words(length: int) -> str:
+    """A pattern that skips any markup, and captures up to `length` units."""
     return rf"[\s{_LEAD}]{{0,12}}({_UNIT}(?:(?:,? |(?<!\w)){_UNIT}){{0,{length - 1}}})"
 
 
 def as_opening(typed: str, length: int) -> str:
     """The opening that a cue stands for: ".\\n\\nOkay" and " Okay," both count as "Okay"."""
-    text = typed.rstrip().rpartition("\n")[2].strip().rstrip(",.:;!") or typed.strip()
+    last_line = typed.rstrip().rpartition("\n")[2]
+    text = last_line.strip().rstrip(",.:;!") or typed.strip()
     units = re.findall(_UNIT, text.replace(", ", " "))
     if not units:
         raise CuelabError(f"--opening {typed!r} has no word or symbol that could open a text.")
@@ -36,32 +57,55 @@ def as_opening(typed: str, length: int) -> str:
 
 
 def is_opening(text: str, at: int) -> bool:
-    if at <= _REACH and not text[:at].strip(_LEAD + "\r\n"):
+    """Whether the word at this position opens the text, a paragraph or a trace."""
+    if at <= _LOOK_BACK and not text[:at].strip(_LEAD + "\r\n"):
         return True
-    return bool(_BEFORE.search(text, max(0, at - _REACH), at))
+    return bool(_BEFORE_OPENING.search(text, max(0, at - _LOOK_BACK), at))
+
+
+def _trace_starts() -> list[str]:
+    """Patterns for what comes before a trace, each of which begins with one literal character."""
+    by_first_character: dict[str, list[str]] = {}
+    for form in FORMATS:
+        by_first_character.setdefault(form.opens[0], []).append(re.escape(form.opens))
+    delimiters = [f"(?:{'|'.join(alike)})" for alike in by_first_character.values()]
+    return [_AFTER_LABEL, *delimiters]
 
 
 def find_openings(
-    joined: str, starts: Sequence[int], firsts: Sequence[int], length: int
-) -> tuple[list[int], list[int], list[str]]:
-    """The places, kinds and first `length` words of all openings, in order.
+    joined: str, starts: Sequence[int], start_kinds: Sequence[int], length: int
+) -> Openings:
+    """All openings in some texts, each with its first `length` words.
 
-    `joined` has texts at `starts`, with a NUL between them, whose own openings are of the kinds
-    `firsts`. One place may follow several kinds of start, and a trace outranks the others.
+    `joined` holds the texts at `starts`, with a NUL between them. `start_kinds` tells what each
+    text's own first words open. Where one position opens several kinds, a trace outranks the rest.
     """
-    words = f"(?={_first_words(length)})"
-    opening = re.compile(words)
-    own = [(opening.match(joined, at), kind) for at, kind in zip(starts, firsts, strict=True)]
-    kinds = {match.start(1): kind for match, kind in own if match}
-    said = {match.start(1): match[1] for match, _ in own if match}
-    replies = {at: kind for at, kind in kinds.items() if kind == TRACE}
-    # Each pattern begins with a literal, which `re` finds far faster than one of several.
-    patterns = [(PARAGRAPH, _BREAK), (TRACE, _AFTER_LABEL)]
-    patterns += [(TRACE, re.escape(form.opens)) for form in FORMATS if form.opens in joined]
-    for kind, before in patterns:
-        found = {match.start(1): match[1] for match in re.finditer(before + words, joined)}
-        said |= found
-        kinds |= dict.fromkeys(found, kind)
-    kinds |= replies
-    places = sorted(said)
-    return places, [kinds[at] for at in places], [said[at] for at in places]
+    first_words = f"(?={_first_words(length)})"
+    words_at: dict[int, str] = {}
+    kind_at: dict[int, int] = {}
+
+    for match in re.finditer(_BLANK_LINE + first_words, joined):
+        position = match.start(1)
+        words_at[position] = match[1]
+        kind_at[position] = PARAGRAPH
+
+    at_start = re.compile(first_words)
+    for start, kind in zip(starts, start_kinds, strict=True):
+        if opening := at_start.match(joined, start):
+            position = opening.start(1)
+            words_at[position] = opening[1]
+            if kind == TRACE or position not in kind_at:
+                kind_at[position] = kind
+
+    for before in _trace_starts():
+        for match in re.finditer(before + first_words, joined):
+            position = match.start(1)
+            words_at[position] = match[1]
+            kind_at[position] = TRACE
+
+    positions = sorted(words_at)
+    return Openings(
+        positions=positions,
+        kinds=list(map(kind_at.__getitem__, positions)),
+        words=list(map(words_at.__getitem__, positions)),
+    )

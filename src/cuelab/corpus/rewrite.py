@@ -1,37 +1,41 @@
-"""`cuelab corpus edit`."""
+"""`cuelab corpus edit`: stream a corpus through an edit, into a new copy.
+
+Each shard is a job of its own, so the work can be spread over processes or machines. Every job
+counts what it changed. An edit that matched nothing is then plain to see, and the manifest records
+exactly how the copy differs from the original.
+"""
 
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import filelock
-
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError
-from cuelab.core.hashing import digest
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
+from cuelab.corpus.output import Output, choose_output, read_json, write_json
 from cuelab.corpus.records import find_fields, read_records, rewrite
-from cuelab.corpus.shards import MANIFEST, Shard, find_corpus, format_of
+from cuelab.corpus.shards import Shard, find_corpus
 from cuelab.corpus.spread import check_executor, on_datatrove, on_each
-from cuelab.io.files import PathLike, file_errors, open_bytes
-from cuelab.io.json_files import parse_json
-from cuelab.io.stores import Place, create_file, locate
-from cuelab.runs.run import differences
+from cuelab.io.files import PathLike, file_errors
+from cuelab.io.stores import create_file, locate
 
 log = logging.getLogger(__name__)
 
-_EXAMPLES, _AROUND = 5, 60
-_NAMED = 100  # malformed records of a shard
-_FORMAT = 1
+_FORMAT = 1  # of the manifest
+_EXAMPLES = 5
+_AROUND_EXAMPLE = 60  # characters
+_NAMED_PER_SHARD = 100  # malformed records
+_NAMED_IN_ALL = 1000
 
 
 @dataclass
 class Counts:
+    """What an edit did to some documents."""
+
     documents: int = 0
     changed: int = 0
     replacements: int = 0
@@ -43,6 +47,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class Edited(Result):
+    """The counts of a whole corpus, and where its copy is. A dry run has no `out` or `manifest`."""
+
     documents: int
     changed: int
     replacements: int
@@ -51,83 +57,48 @@ class Edited(Result):
     malformed_at: list[str]
     examples: list[tuple[str, str]]
     shards: int
-    pending: int  # that a queued job has yet to write
-    out: str | None  # None in a dry run
+    pending: int  # shards that a queued job has yet to write
+    out: str | None
     manifest: str | None
     notes: list[str] = field(default_factory=list)
 
 
 def excerpts(before: str, after: str) -> tuple[str, str]:
-    """Around the first difference."""
-    at = next(
-        (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), len(after)
-    )
-    start = max(0, at - _AROUND // 2)
-    return before[start : at + _AROUND], after[start : at + _AROUND]
+    """The two texts around their first difference."""
+    position = len(after)
+    for index, (old, new) in enumerate(zip(before, after, strict=False)):
+        if old != new:
+            position = index
+            break
+    around = slice(max(0, position - _AROUND_EXAMPLE // 2), position + _AROUND_EXAMPLE)
+    return before[around], after[around]
 
 
-def _write_json(place: Place, value: Any) -> None:
-    with create_file(place) as file:
-        file.write(json.dumps(value, indent=1).encode() + b"\n")
+@dataclass(frozen=True, kw_only=True)
+class _EditJob:
+    """What a worker process needs to edit a shard. With no `output`, it only counts."""
 
-
-def _read_json(place: Place) -> Any:
-    with open_bytes(place) as file:
-        return parse_json(file.read(), place)
-
-
-@dataclass(frozen=True)
-class _Output:
-    root: Place
-    is_file: bool
-
-    @property
-    def manifest(self) -> Place:
-        return (
-            self.root.parent / f"{self.root.name}.{MANIFEST}"
-            if self.is_file
-            else self.root / MANIFEST
-        )
-
-    @property
-    def state(self) -> Place:
-        return (
-            self.root.parent / f".{self.root.name}.cuelab"
-            if self.is_file
-            else self.root / ".cuelab"
-        )
-
-    def of(self, shard: Shard) -> Place:
-        return self.root if self.is_file else self.root / shard.name
-
-    def receipt(self, shard: Shard) -> Place:
-        """Written after the shard. It names the input's version, so a changed one is done again."""
-        return self.state / f"{digest(shard.name, shard.version)}.done"
-
-    def has(self, shard: Shard) -> bool:
-        return self.receipt(shard).exists() and self.of(shard).exists()
-
-
-@dataclass(frozen=True)
-class _Job:
     edit: Edit
     fields: Sequence[str]
     strict: bool
-    output: _Output | None
+    output: Output | None
 
     def __call__(self, shard: Shard) -> Counts:
-        counts, fields = Counts(), find_fields(shard, self.fields)
+        counts = Counts()
+        fields = find_fields(shard, self.fields)
 
-        def report(line: int, why: str) -> None:
-            said = f"{shard.place}, line {line} is malformed: {why}"
+        def report(line: int, reason: str) -> None:
+            message = f"{shard.place}, line {line} is malformed: {reason}"
             if self.strict:
-                raise CuelabError(f"{said}.")
+                raise CuelabError(f"{message}.")
             counts.malformed += 1
-            counts.malformed_at += [said] * (counts.malformed <= _NAMED)
+            if counts.malformed <= _NAMED_PER_SHARD:
+                counts.malformed_at.append(message)
 
         def change(texts: list[str]) -> list[str] | None:
             counts.documents += 1
-            counts.without_text += not texts
+            if not texts:
+                counts.without_text += 1
             edited, changes = self.edit.apply(texts)
             if not changes or edited == texts:
                 return None
@@ -141,59 +112,56 @@ class _Job:
             for values in read_records(shard, fields.keys, report):
                 change(fields.texts(values))
             return counts
-        with create_file(self.output.of(shard)) as file:
+        with create_file(self.output.copy_of(shard)) as file:
             rewrite(shard, fields, change, report, file)
-        _write_json(self.output.receipt(shard), asdict(counts))
+        write_json(self.output.receipt(shard), asdict(counts))
         return counts
 
 
-def _output(corpus: PathLike, out: PathLike, shards: Sequence[Shard]) -> _Output:
-    source, root = locate(corpus), locate(out)
-    output = _Output(root, format_of(root) is not None)
-    inside, around = f"{root}/".startswith(f"{source}/"), f"{source}/".startswith(f"{root}/")
-    inputs = {str(locate(str(shard.place))) for shard in shards}
-    if inside or around or any(str(locate(str(output.of(shard)))) in inputs for shard in shards):
-        raise CuelabError(
-            f"{out} overlaps {corpus}, which is never written to. Choose another OUT."
-        )
-    if output.is_file and (len(shards) > 1 or format_of(shards[0].place) != format_of(root)):
-        raise CuelabError(f"The output keeps the layout of {corpus}, so {out} must be a folder.")
-    return output
-
-
-def _claim(output: _Output, head: dict[str, Any]) -> None:
-    """Nothing is overwritten that this same edit did not write."""
-    root = output.root
-    stored = _read_json(output.manifest) if output.manifest.exists() else None
-    if isinstance(stored, dict) and "settings" in stored:
-        if changed := differences(stored["settings"], head["settings"]):
-            raise CuelabError(f"{root} was made with {changed}. Choose a new OUT.")
-    elif stored is not None or (
-        root.exists()
-        and (
-            root.system.isfile(root.path)
-            or any("/." not in p.removeprefix(root.path) for p in root.system.find(root.path))
-        )
-    ):
-        raise CuelabError(f"{root} is in use for something else. Choose a new OUT.")
-
-
-def _lock(output: _Output) -> AbstractContextManager[Any]:
-    return (
-        filelock.FileLock((output.state / "lock").path, timeout=0)
-        if output.root.is_local
-        else nullcontext()
-    )
-
-
-def _total(parts: Sequence[Counts]) -> dict[str, Any]:
-    total = {n: sum((getattr(p, n) for p in parts), type(v)()) for n, v in vars(Counts()).items()}
-    if total["documents"] and total["documents"] == total["without_text"]:
+def _total(parts: Iterable[Counts]) -> Counts:
+    total = Counts()
+    for part in parts:
+        total.documents += part.documents
+        total.changed += part.changed
+        total.replacements += part.replacements
+        total.without_text += part.without_text
+        total.malformed += part.malformed
+        total.malformed_at.extend(part.malformed_at)
+        total.examples.extend(part.examples)
+    del total.malformed_at[_NAMED_IN_ALL:]
+    del total.examples[_EXAMPLES:]
+    if total.documents and total.documents == total.without_text:
         log.warning("No record has text in that field. Name it with --field.")
-    return total | {
-        "examples": total["examples"][:_EXAMPLES],
-        "malformed_at": total["malformed_at"][: 10 * _NAMED],
+    return total
+
+
+def _write_here(job: _EditJob, shards: Sequence[Shard], workers: int | None) -> None:
+    log_every = max(10, len(shards) // 20)
+    for written, _ in enumerate(on_each(job, shards, workers), start=1):
+        if written < len(shards) and written % log_every == 0:
+            log.info("Wrote %d of %d files.", written, len(shards))
+
+
+def _receipts(output: Output, shards: Sequence[Shard]) -> dict[str, Counts]:
+    """The counts of each shard that has been written, by its name."""
+    return {
+        shard.name: Counts(**read_json(output.receipt(shard)))
+        for shard in filter(output.has, shards)
     }
+
+
+def _counts_by_file(done: Mapping[str, Counts]) -> dict[str, dict[str, Any]]:
+    files = {}
+    for name, counts in done.items():
+        files[name] = asdict(counts)
+        del files[name]["examples"]
+    return files
+
+
+def _stored_settings(corpus: PathLike, edit: Edit, fields: Sequence[str]) -> dict[str, Any]:
+    """As they would read back from a manifest, with lists in place of tuples."""
+    settings = {"corpus": str(locate(corpus)), **asdict(edit), "field": fields}
+    return json.loads(json.dumps(settings))
 
 
 def edit_corpus(
@@ -212,61 +180,47 @@ def edit_corpus(
     `strict` stops at a malformed record, which is otherwise copied and reported. `executor` is
     one of datatrove's, and `executor_args` go to it.
     """
-    found, fields = find_corpus(corpus), listed(field)
-    shards = found.shards
-    find_fields(shards[0], fields)
+    files = find_corpus(corpus)
+    shards = files.shards
+    fields = listed(field)
+    find_fields(shards[0], fields)  # A wrong field is refused before anything is written.
     if executor:
         check_executor(executor)
+
     if out is None:
-        parts = list(on_each(_Job(edit, fields, strict, None), shards, workers))
+        job = _EditJob(edit=edit, fields=fields, strict=strict, output=None)
+        total = _total(on_each(job, shards, workers))
         return Edited(
-            **_total(parts),
-            shards=len(shards),
-            pending=0,
-            out=None,
-            manifest=None,
-            notes=found.notes,
+            **vars(total), shards=len(shards), pending=0, out=None, manifest=None, notes=files.notes
         )
 
-    output = _output(corpus, out, shards)
-    settings = json.loads(
-        json.dumps({"corpus": str(locate(corpus)), **asdict(edit), "field": fields})
-    )
-    head, job = {"format": _FORMAT, "settings": settings}, _Job(edit, fields, strict, output)
-    with file_errors("write", out), ExitStack() as stack:
-        _claim(output, head)
-        try:
-            stack.enter_context(_lock(output))
-        except filelock.Timeout:
-            raise CuelabError(f"Another process is writing to {out}.") from None
-        if waiting := [shard for shard in shards if not output.has(shard)]:
-            _write_json(output.manifest, head | {"finished": False})
-            if executor:
-                on_datatrove(
-                    job, waiting, executor, workers, str(output.state / "logs"), executor_args or {}
-                )
-            for number, _ in enumerate(() if executor else on_each(job, waiting, workers), 1):
-                if number < len(waiting) and number % max(10, len(waiting) // 20) == 0:
-                    log.info("Wrote %d of %d files.", number, len(waiting))
-        done = {s.name: Counts(**_read_json(output.receipt(s))) for s in shards if output.has(s)}
-        if len(done) < len(shards) and executor != "slurm":
-            raise CuelabError(
-                f"{len(shards) - len(done)} files failed. See {output.state / 'logs'}."
-            )
-        total = _total(list(done.values()))
-        files = {
-            name: {k: v for k, v in vars(c).items() if k != "examples"} for name, c in done.items()
-        }
-        _write_json(
-            output.manifest,
-            head
-            | {"finished": len(done) == len(shards), **total, "notes": found.notes, "files": files},
-        )
+    output = choose_output(corpus, out, shards)
+    job = _EditJob(edit=edit, fields=fields, strict=strict, output=output)
+    settings = _stored_settings(corpus, edit, fields)
+    manifest = {"format": _FORMAT, "settings": settings, "finished": False}
+    with file_errors("write", out):
+        output.require_unused(settings)
+        with output.locked(out):
+            if waiting := [shard for shard in shards if not output.has(shard)]:
+                write_json(output.manifest, manifest)
+                if executor:
+                    on_datatrove(job, waiting, executor, workers, output.logs, executor_args or {})
+                else:
+                    _write_here(job, waiting, workers)
+
+            done = _receipts(output, shards)
+            pending = len(shards) - len(done)
+            if pending and executor != "slurm":  # Slurm has only queued the job.
+                raise CuelabError(f"{pending} files failed. See {output.logs}.")
+            total = _total(done.values())
+            manifest.update(finished=not pending, **vars(total))
+            manifest.update(notes=files.notes, files=_counts_by_file(done))
+            write_json(output.manifest, manifest)
     return Edited(
-        **total,
+        **vars(total),
         shards=len(shards),
-        pending=len(shards) - len(done),
+        pending=pending,
         out=os.fspath(out),
         manifest=str(output.manifest),
-        notes=found.notes,
+        notes=files.notes,
     )

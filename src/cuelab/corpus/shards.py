@@ -1,4 +1,8 @@
-"""A corpus's files, on a disk or at an fsspec URL."""
+"""Find the shards of a corpus, on a disk or at an fsspec URL.
+
+A corpus is one JSONL or Parquet file, or a folder of them at any depth. A file of another format
+is never passed over in silence: a count or an edit that missed part of the data would mislead.
+"""
 
 import logging
 import os
@@ -30,30 +34,30 @@ class Shard:
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
-    """`notes` name the files in its folder that are of no format that can be read."""
+    """The shards, and notes on the files in their folder that cannot be read."""
 
     shards: list[Shard]
     notes: list[str]
 
 
 def format_of(place: Place) -> str | None:
-    """parquet or jsonl, by its name."""
+    """The format that the file's name tells: parquet, jsonl or None."""
     return _FORMATS.get(suffix_of(place))
 
 
 def _shard(place: Place, name: str, info: dict[str, Any]) -> Shard:
+    """`info` is fsspec's description. Each kind of store has its own key for a file's version."""
     keys = ("size", "mtime", "ETag", "etag", "blob_id", "created")
     stamps = [str(info[key]) for key in keys if key in info]
-    return Shard(place, name, info["size"], " ".join(stamps[:2]))
+    return Shard(place=place, name=name, size=info["size"], version=" ".join(stamps[:2]))
 
 
 def _files(corpus: PathLike) -> list[Shard]:
     root = locate(corpus)
     if root.system.isfile(root.path):
         place = root
-        if root.is_local and not format_of(
-            root
-        ):  # a link's name tells it, and its target's may not
+        # In a download cache, only the name of the link to a file tells its format.
+        if root.is_local and not format_of(root):
             place = Place(root.system, os.path.abspath(corpus))  # noqa: PTH100
         return [_shard(place, place.name, root.system.info(root.path))]
     if not root.exists():
@@ -79,17 +83,19 @@ def _unread_note(files: list[Shard]) -> str:
 def find_corpus(corpus: PathLike) -> Corpus:
     with file_errors("read", corpus):
         files = _files(corpus)
-    shards, unread = [], []
+    shards = []
+    unread = []
     for file in files:
         if format_of(file.place):
             shards.append(file)
         elif not file.place.name.lower().startswith(_ABOUT_THE_CORPUS):
             unread.append(file)
-    notes = [_unread_note(unread)] if unread else []
+    notes = []
+    if unread:
+        notes.append(_unread_note(unread))
     if not shards:
-        raise CuelabError(
-            " ".join([f"{corpus} is no JSONL or Parquet file, and holds none.", *notes])
-        )
+        message = f"{corpus} is no JSONL or Parquet file, and holds none."
+        raise CuelabError(" ".join([message, *notes]))
     for note in notes:
         log.warning("%s", note)
     return Corpus(shards, notes)

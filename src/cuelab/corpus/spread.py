@@ -1,4 +1,8 @@
-"""Do a job on every shard: in this process, in several, or on one of datatrove's executors."""
+"""Run a job on every shard: in this process, in several, or on one of datatrove's executors.
+
+A file is the unit of work, and a job is a picklable function of one shard. So the same job runs
+unchanged on a laptop and on a Slurm or Ray cluster.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,25 +12,32 @@ from typing import Any, TypeVar
 
 from cuelab.core.errors import CuelabError, require_choice, require_count
 from cuelab.corpus.shards import Shard
+from cuelab.io.stores import Place
 
 T = TypeVar("T")
 EXECUTORS = ("local", "slurm", "ray")
-_SMALL = 2**24  # bytes, for which starting processes is not worth it
+_LEAST_FOR_PROCESSES = 2**24  # bytes; for less, starting processes costs more than it saves
+_MOST_TASKS = 1000
 
 
 def on_each(job: Callable[[Shard], T], shards: Sequence[Shard], workers: int | None) -> Iterator[T]:
-    """In order. A file is the unit of work."""
+    """The job's result for each shard, in order."""
     from joblib import Parallel, cpu_count, delayed
 
     require_count("--workers", workers, most=1024)
-    usual = cpu_count() if sum(shard.size for shard in shards) > _SMALL else 1
+    if workers is None:
+        workers = 1
+        if sum(shard.size for shard in shards) > _LEAST_FOR_PROCESSES:
+            workers = cpu_count()
     # Unlike multiprocessing, joblib does not run the caller's script again in each worker.
-    pool = Parallel(min(workers or usual, max(len(shards), 1)), return_as="generator", batch_size=1)
+    pool = Parallel(n_jobs=min(workers, max(len(shards), 1)), return_as="generator", batch_size=1)
     return iter(pool(map(delayed(job), shards)))
 
 
 @dataclass(frozen=True)
-class _Step:
+class _PipelineStep:
+    """A job as a step of a datatrove pipeline. Each task takes its share of the shards."""
+
     job: Callable[[Shard], Any]
     shards: Sequence[Shard]
 
@@ -37,7 +48,10 @@ class _Step:
 
 def check_executor(executor: str) -> None:
     require_choice("--executor", executor, EXECUTORS)
-    for module in ("datatrove", *(["ray"] if executor == "ray" else [])):
+    modules = ["datatrove"]
+    if executor == "ray":
+        modules.append("ray")
+    for module in modules:
         if not find_spec(module):
             raise CuelabError(
                 f"--executor {executor} needs {module}. In cuelab's folder: pip install "
@@ -50,20 +64,27 @@ def on_datatrove(
     shards: Sequence[Shard],
     executor: str,
     workers: int | None,
-    logs: str,
+    logs: Place,
     arguments: Mapping[str, Any],
 ) -> None:
-    """Slurm only queues the job. datatrove's record of finished tasks ignores what the job was,
-    so it is not used."""
+    """Run the job on an executor, which also gets `arguments`. Slurm only queues the job."""
     from datatrove import executor as executors
 
-    kind = getattr(executors, f"{executor.title()}PipelineExecutor")
-    usual = os.cpu_count() if executor == "local" else -1
-    settings = {"tasks": min(len(shards), 1000), "workers": workers or usual, "logging_dir": logs}
+    if not workers and executor == "local":
+        workers = os.cpu_count()
+    settings = {
+        "tasks": min(len(shards), _MOST_TASKS),
+        "workers": workers or -1,  # -1 is no limit.
+        "logging_dir": str(logs),
+        **arguments,
+        # datatrove's record of finished tasks ignores what the job was, so it is not used.
+        "skip_completed": False,
+    }
+    executor_class = getattr(executors, f"{executor.title()}PipelineExecutor")
     try:
-        made = kind([_Step(job, shards)], **settings | {**arguments, "skip_completed": False})
+        pipeline = executor_class([_PipelineStep(job, shards)], **settings)
     except TypeError as error:
         raise CuelabError(
             f"The {executor} executor needs other --executor-arg values: {error}"
         ) from error
-    made.run()
+    pipeline.run()

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 import msgspec
@@ -14,6 +14,8 @@ from cuelab.io.rows import Row
 
 BOM = b"\xef\xbb\xbf"
 STREAM_ABOVE = 2**23  # bytes; a smaller document is parsed at once, which is faster
+_PIECE = 2**18  # bytes
+_EVENTS_PER_PIECE = 1000
 
 # A member of a document's top-level object. A list's value may be an iterator over its items.
 _Member = tuple[str, Any]
@@ -109,23 +111,21 @@ def _parsed_rows(file: IO[bytes], location: PathLike) -> Iterator[Row]:
     return iter([Row("row", 1, document)])
 
 
-def _built(events: _Events, event: str, value: Any) -> Any:
-    """The value that begins with this event. ijson's own ObjectBuilder takes three times as long."""
+def _built(events: _Events, event: str) -> Any:
+    """The object, list or null that begins with this event. ijson's ObjectBuilder is far slower."""
     if event == "start_map":
         members = {}
-        for event, value in events:
-            if event == "map_key":
-                key = value
-            elif event == "end_map":
+        for event, key in events:
+            if event == "end_map":
                 break
-            elif value is not None:  # a number, a string or a boolean
-                members[key] = value
-            else:
-                members[key] = _built(events, event, value)
+            event, value = next(events)
+            if value is None:
+                value = _built(events, event)
+            members[key] = value
         return members
     if event == "start_array":
         return list(_built_items(events))
-    return value
+    return None
 
 
 def _built_items(events: _Events) -> Iterator[Any]:
@@ -136,20 +136,42 @@ def _built_items(events: _Events) -> Iterator[Any]:
         elif event == "end_array":
             return
         else:
-            yield _built(events, event, value)
+            yield _built(events, event)
+
+
+def _event_lists(file: IO[bytes]) -> Iterator[list[tuple[str, Any]]]:
+    """Parse the file in pieces whose size follows the density of its events.
+
+    Many events at once keep the garbage collector busy. But the parser reads a string again with
+    each piece that the string spans, so long texts need large pieces.
+    """
+    import ijson
+
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events, use_float=True)
+    size = _EVENTS_PER_PIECE
+    while piece := file.read(size):
+        try:
+            parser.send(piece)
+        finally:
+            yield events  # Those before an error count too, so that its message tells the place.
+        size = min(size * _EVENTS_PER_PIECE // (len(events) + 1), 2 * size, _PIECE)
+        events.clear()
+    parser.close()
+    yield events
 
 
 def _streamed_members(file: IO[bytes]) -> Iterator[_Member]:
-    import ijson
-
-    events = ijson.basic_parse(file, use_float=True)
+    events = chain.from_iterable(_event_lists(file))
     for event, key in events:
         if event == "map_key":
             event, value = next(events)
             if event == "start_array":
                 yield key, _built_items(events)
+            elif value is None:
+                yield key, _built(events, event)
             else:
-                yield key, _built(events, event, value)
+                yield key, value
 
 
 def _streamed_rows(file: IO[bytes], location: PathLike, head: bytes) -> Iterator[Row]:
@@ -157,7 +179,7 @@ def _streamed_rows(file: IO[bytes], location: PathLike, head: bytes) -> Iterator
 
     file.seek(len(head) - len(head.removeprefix(BOM)))
     if head.removeprefix(BOM).lstrip().startswith(b"["):
-        rows = _list_rows(ijson.items(file, "item", use_float=True))
+        rows = _list_rows(ijson.items(file, "item", use_float=True, buf_size=_PIECE))
     else:
         rows = _object_rows(_streamed_members(file))
     count = 0

@@ -1,4 +1,8 @@
-"""`cuelab behaviours`: length, search depth, behaviours and copying, in any run or log."""
+"""`cuelab behaviours`: length, search depth, behaviours and copying, in any run or log.
+
+The rules of `text.behaviours` give a row of numbers for each response. `Habits` gathers those rows,
+and reports their means with intervals that resample problems. Training uses it at every step too.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,17 +18,17 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
-from cuelab.io.stores import natural_order
-from cuelab.tasks.examples import load_examples
+from cuelab.tasks.examples import Example, load_examples
 from cuelab.text import behaviours as rules
 from cuelab.text.patterns import Searchable
 from cuelab.text.scan import scan
-from cuelab.traces.responses import Fields, Responses, problem_hashes
+from cuelab.traces.responses import Fields, Responses, Source, in_group_order, problem_hashes
 from cuelab.traces.run_source import RunSource, stored_template
-from cuelab.traces.sources import open_source
-from cuelab.traces.tally import MOST_GROUPS
+from cuelab.traces.sources import open_sources
+from cuelab.traces.tally import require_few_groups
 
-MEASURES = ("sentences", "depth", *rules.BEHAVIOURS, "copied")
+_COUNTS = ("sentences", "depth")  # The other measures are shares, from 0 to 1.
+MEASURES = (*_COUNTS, *rules.BEHAVIOURS, "copied")
 _COMPARED = 64  # responses, for variety
 _PHRASES = 8
 
@@ -33,73 +37,96 @@ class Habits:
     """Gathers the measures of responses, given the worked solutions that their prompts showed."""
 
     def __init__(self, solutions: Iterable[str] = ()) -> None:
-        self._shown = [*solutions]
-        self._pairs = set().union(*map(rules.word_pairs, self._shown))
-        self._rows: list[Array] = []
+        self._solutions = list(solutions)
+        self._solution_pairs = set().union(*map(rules.word_pairs, self._solutions))
+        self._rows: list[Array] = []  # for each batch, [responses, measures]
         self._problems: list[Array] = []
         self._phrases = Counter[str]()
-        self._wordings: dict[int, set[tuple[str, str]]] = {}
+        self._wordings: dict[int, set[tuple[str, str]]] = {}  # one response's bigrams, by problem
 
     def add(
         self, texts: Sequence[str], prompts: Sequence[str | None], problems: Sequence[Any]
     ) -> "Habits":
-        found, _ = scan(texts)
-        sentences, cuts = found.cut_from(texts), np.searchsorted(found.text, range(len(texts) + 1))
+        spans, _ = scan(texts)
+        sentences = spans.cut_from(texts)
+        first_sentence = np.searchsorted(spans.text, range(len(texts) + 1))
         rejects = Searchable(sentences).holds(rules.REJECTION).tolist()
-        shown = np.stack(list(map(Searchable(texts).holds, rules.BEHAVIOURS.values())), 1)
-        hashes, rows = problem_hashes(problems), []
-        for n, (text, prompt, problem) in enumerate(
-            zip(texts, prompts, hashes.tolist(), strict=True)
-        ):
-            # Words that the problem itself supplies are not the example's. It ends the prompt.
-            asked = rules.word_pairs((prompt or "").rpartition("\n\n")[2]) if self._pairs else set()
-            spans = rules.copied_spans(text, self._pairs - asked) if self._pairs else []
-            phrases = [rules.words_of(text[start:end]) for start, end in spans]
-            self._phrases.update({" ".join(phrase) for phrase in phrases})
-            words = sum(word != "#" for word in rules.words_of(text)) if phrases else 1
-            own, numbers = slice(cuts[n], cuts[n + 1]), rules.puzzle_numbers(prompt or "")
+        behaviours = np.stack(list(map(Searchable(texts).holds, rules.BEHAVIOURS.values())), axis=1)
+        hashes = problem_hashes(problems)
+
+        rows = []
+        responses = zip(texts, prompts, hashes.tolist(), strict=True)
+        for index, (text, prompt, problem) in enumerate(responses):
+            own = slice(first_sentence[index], first_sentence[index + 1])
+            numbers = rules.puzzle_numbers(prompt or "")
             depth = rules.search_depth(sentences[own], rejects[own], numbers)
-            rows.append([own.stop - own.start, depth, *shown[n], sum(map(len, phrases)) / words])
+            copied = self._add_copied(text, prompt or "")
+            rows.append([own.stop - own.start, depth, *behaviours[index], copied])
             if len(self._wordings) < _COMPARED and problem not in self._wordings:
                 self._wordings[problem] = rules.word_pairs(text)
         self._rows.append(np.array(rows, float).reshape(-1, len(MEASURES)))
         self._problems.append(hashes)
         return self
 
+    def _add_copied(self, text: str, prompt: str) -> float:
+        """Count the phrases that a text copies, and return the share of its words in them."""
+        if not self._solution_pairs:
+            return 0.0
+        # Words that the problem itself supplies are not copied. It is the prompt's last paragraph.
+        problem = prompt.rpartition("\n\n")[2]
+        spans = rules.copied_spans(text, self._solution_pairs - rules.word_pairs(problem))
+        if not spans:
+            return 0.0
+        phrases = [rules.words_of(text[start:end]) for start, end in spans]
+        # Each phrase counts once for a response, and ties keep the order in which they were met.
+        self._phrases.update(list(dict.fromkeys(map(" ".join, phrases))))
+        words = rules.words_of(text)
+        return sum(map(len, phrases)) / (len(words) - words.count(rules.ANY_NUMBER))
+
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
+    def _variety(self) -> float | None:
+        """The mean Jaccard distance between the bigrams of responses to different problems."""
+        distances = []
+        for first, second in combinations(filter(None, self._wordings.values()), 2):
+            distances.append(1 - len(first & second) / len(first | second))
+        if not distances:
+            return None
+        return float(np.mean(distances))
+
     def means(self) -> dict[str, float | None]:
-        means: dict[str, float | None] = dict(
-            zip(MEASURES, np.concatenate(self._rows).mean(0).tolist(), strict=True)
-        )
-        worded = combinations(filter(None, self._wordings.values()), 2)
-        unlike = [1 - len(first & second) / len(first | second) for first, second in worded]
-        variety = float(np.mean(unlike)) if unlike else None
-        return means | {"copied": means["copied"] if self._shown else None, "variety": variety}
+        values = np.concatenate(self._rows).mean(axis=0).tolist()
+        means: dict[str, float | None] = dict(zip(MEASURES, values, strict=True))
+        if not self._solutions:
+            means["copied"] = None
+        means["variety"] = self._variety()
+        return means
 
     def intervals(self) -> dict[str, Interval | None]:
         cluster, _ = rates.clusters(np.concatenate(self._problems))
-        sizes, found = np.bincount(cluster), {}
+        sizes = np.bincount(cluster)
+        intervals = {}
         for name, values in zip(MEASURES, np.concatenate(self._rows).T, strict=True):
-            sums = np.bincount(cluster, values)
-            if name in ("sentences", "depth"):
-                found[name] = rates.percentiles(
-                    rates.resampled(sums) / rates.resampled(sizes), len(sizes)
-                )
-            elif name != "copied" or self._shown:
-                found[name] = stats.mean_interval((sums / sizes).round(2), sizes=sizes)
-        return found
+            sums = np.bincount(cluster, weights=values)
+            if name in _COUNTS:
+                draws = rates.resampled(sums) / rates.resampled(sizes)
+                intervals[name] = rates.percentiles(draws, len(sizes))
+            elif name != "copied" or self._solutions:
+                intervals[name] = stats.mean_interval((sums / sizes).round(2), sizes=sizes)
+        return intervals
 
     def phrases(self) -> dict[str, float]:
-        """The commonest copied ones, and the share of responses that hold each."""
+        """The most common copied phrases, and the share of responses that hold each."""
         return {phrase: count / len(self) for phrase, count in self._phrases.most_common(_PHRASES)}
 
 
 @dataclass(frozen=True, slots=True)
 class GroupHabits:
+    """The measures of one source, or of one of its groups."""
+
     source: str
-    group: dict[str, str]
+    group: dict[str, str]  # its value in each column of --by
     texts: int
     measures: dict[str, float | None]
     intervals: dict[str, Interval | None]
@@ -108,14 +135,38 @@ class GroupHabits:
 
 @dataclass(frozen=True)
 class Behaviours(Result):
-    """Depth and the behaviours are rule-based proxies."""
+    """The measures of each group. Depth and the behaviours are rule-based proxies."""
 
     groups: list[GroupHabits]
 
 
 def add_responses(habits: Habits, batch: Responses, rows: Sequence[int]) -> None:
-    texts = [batch.texts[n][batch.forced[n] :] for n in rows]
-    habits.add(texts, [batch.prompts[n] for n in rows], [batch.problems[n] for n in rows])
+    """Add these rows of a batch, without their forced openings."""
+    texts = []
+    prompts = []
+    problems = []
+    for row in rows:
+        texts.append(batch.texts[row][batch.forced[row] :])
+        prompts.append(batch.prompts[row])
+        problems.append(batch.problems[row])
+    habits.add(texts, prompts, problems)
+
+
+def _habits_by_group(source: Source, examples: Sequence[Example]) -> dict[tuple[str, ...], Habits]:
+    if not examples and isinstance(source, RunSource):
+        examples = stored_template(source.run).examples
+    solutions = [example.solution for example in examples]
+    habits: dict[tuple[str, ...], Habits] = defaultdict(lambda: Habits(solutions))
+    for batch in source.batches():
+        members = defaultdict(list)
+        for row, group in enumerate(batch.groups):
+            members[group].append(row)
+        for group, rows in members.items():
+            add_responses(habits[group], batch, rows)
+        require_few_groups(len(habits), source)
+    if not habits:
+        raise CuelabError(f"{source.name} is empty: it holds no responses.")
+    return habits
 
 
 def measure_behaviours(
@@ -126,36 +177,24 @@ def measure_behaviours(
     **fields: Any,
 ) -> Behaviours:
     """Measure each run or log. Copying is from `example`, by default a run's own examples."""
-    paths = listed(sources)
-    if not paths:
-        raise CuelabError("Give at least one run or log.")
-    columns, names = listed(by), listed(example)
-    given, groups = [shown for name in names for shown in load_examples(name)], []
-    for source in [open_source(path, Fields(**fields), columns) for path in paths]:
-        own = stored_template(source.run).examples if isinstance(source, RunSource) else ()
-        habits: dict[tuple[str, ...], Habits] = {}
-        for batch in source.batches():
-            rows = defaultdict(list)
-            for n, group in enumerate(batch.groups):
-                rows[group].append(n)
-            for group, members in rows.items():
-                if group not in habits:
-                    habits[group] = Habits(shown.solution for shown in given or own)
-                add_responses(habits[group], batch, members)
-            if len(habits) > MOST_GROUPS:
-                raise CuelabError(f"--by makes over {MOST_GROUPS:,} groups of {source.name}.")
-        if not habits:
-            raise CuelabError(f"{source.name} is empty: it holds no responses.")
-        for group in sorted(habits, key=lambda group: list(map(natural_order, group))):
-            found, named = habits[group], dict(zip(columns, group, strict=True))
+    columns = listed(by)
+    examples: list[Example] = []
+    for name in listed(example):
+        examples.extend(load_examples(name))
+
+    groups = []
+    for source in open_sources(sources, Fields(**fields), columns):
+        by_group = _habits_by_group(source, examples)
+        for group in in_group_order(by_group):
+            habits = by_group[group]
             groups.append(
                 GroupHabits(
-                    source.name,
-                    named,
-                    len(found),
-                    found.means(),
-                    found.intervals(),
-                    found.phrases(),
+                    source=source.name,
+                    group=dict(zip(columns, group, strict=True)),
+                    texts=len(habits),
+                    measures=habits.means(),
+                    intervals=habits.intervals(),
+                    phrases=habits.phrases(),
                 )
             )
     return Behaviours(groups)

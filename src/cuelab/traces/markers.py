@@ -1,31 +1,40 @@
-"""`cuelab markers`: rates and forms in runs and logs."""
+"""`cuelab markers`: how often runs and logs use each revision marker, and in what form.
+
+Each source is tallied in one pass, and then measured as a whole and in each group of `--by`. The
+result also says which fields were read, so that the user can check that they are the right ones.
+"""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from cuelab.core.arguments import listed
-from cuelab.core.errors import CuelabError, require_between
+from cuelab.core.errors import require_between
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
-from cuelab.io.stores import natural_order
 from cuelab.text.counting import TokenCounter, load_counter
 from cuelab.text.lexicon import ANY, Marker, choose_markers
-from cuelab.traces.responses import Fields, Source
+from cuelab.traces.responses import Fields, Source, in_group_order
 from cuelab.traces.run_source import RunSource
-from cuelab.traces.sources import open_source
-from cuelab.traces.tally import Tally, tally
+from cuelab.traces.sources import open_sources
+from cuelab.traces.tally import UNKNOWN, Tally, tally
 from cuelab.traces.usage import THRESHOLD, Usage, cautions, measure
 
 
 @dataclass(frozen=True)
 class GroupUsage(Usage):
-    group: dict[str, str]  # by column
+    """The usage in one group. `group` has its value in each column of --by."""
+
+    group: dict[str, str]
 
 
 @dataclass(frozen=True)
 class SourceUsage(Usage):
+    """The usage in a whole run or log, and where its text, tokens and grades were read."""
+
     source: str
     fields: list[str]
     tokens_from: str | None
@@ -36,33 +45,85 @@ class SourceUsage(Usage):
 
 @dataclass(frozen=True)
 class Markers(Result):
+    """The usage in each source. A marker is present above `threshold` per 1,000 tokens."""
+
     threshold: float
     sources: list[SourceUsage]
+
+
+def _note_missing_tokens(source: Source, counts: Tally) -> None:
+    missing = int((counts.tokens == UNKNOWN).sum())
+    if not missing:
+        return
+    which = "the responses"
+    if missing < len(counts.tokens):
+        which = f"{missing:,} responses"
+    source.tokens_from = None
+    source.notes.append(
+        f"No tokenizer is known, and {which} have no token count, so there are no rates. "
+        "Name the model with --tokenizer."
+    )
+
+
+def _note_missing_grades(source: Source, counts: Tally) -> None:
+    graded = int((counts.correct != UNKNOWN).sum())
+    if 0 < graded < len(counts.correct):
+        source.notes.append(
+            f"Only {graded:,} of {len(counts.correct):,} responses are graded, and the accuracy "
+            "is theirs."
+        )
 
 
 def read_source(
     source: Source, markers: tuple[Marker, ...], counter: TokenCounter | None, tokenizer: str | None
 ) -> Tally:
-    """A run's own token ids are always used; a log's stored counts where there is no tokenizer."""
-    counter = None if isinstance(source, RunSource) else counter
-    counted = tally(source, markers, counter)
+    """Tally a source, and add to its notes what it lacks. `tokenizer` names the `counter`.
+
+    A run's own token ids are always used. A log's stored counts are used if there is no counter.
+    """
+    if isinstance(source, RunSource):
+        counter = None
+    counts = tally(source, markers, counter)
     if counter:
         source.tokens_from = f"the tokenizer {tokenizer}"
-    elif lacking := int((counted.tokens < 0).sum()):
-        some = lacking < len(counted.tokens)
-        source.tokens_from = None
-        source.notes.append(
-            f"No tokenizer is known, and {f'{lacking:,} responses' if some else 'the responses'} "
-            "have no token count, so there are no rates. Name the model with --tokenizer."
-        )
+    else:
+        _note_missing_tokens(source, counts)
     if source.correct_from is None:
-        counted = replace(counted, correct=counted.correct * 0 - 1)
-    elif 0 < (graded := int((counted.correct >= 0).sum())) < len(counted.correct):
-        source.notes.append(
-            f"Only {graded:,} of {len(counted.correct):,} responses are graded, and the accuracy "
-            "is theirs."
-        )
-    return counted
+        return replace(counts, correct=np.full_like(counts.correct, UNKNOWN))
+    _note_missing_grades(source, counts)
+    return counts
+
+
+def _group_usages(counts: Tally, columns: list[str], threshold: float) -> list[GroupUsage]:
+    if not columns:
+        return []
+    parts = counts.by_group()
+    usages = []
+    for name in in_group_order(parts):
+        usage = measure(parts[name], threshold, examples=False)
+        usages.append(GroupUsage(**vars(usage), group=dict(zip(columns, name, strict=True))))
+    return usages
+
+
+def _source_usage(
+    source: Source, counts: Tally, columns: list[str], threshold: float
+) -> SourceUsage:
+    usage = measure(counts, threshold)
+    notes = list(source.notes)
+    if usage.problems == 1 and usage.tokens:
+        notes.append("With one problem there is only the Poisson interval, which is narrow.")
+    for name, use in usage.markers.items():
+        if name != ANY:
+            notes.extend(cautions(name, use))
+    return SourceUsage(
+        **vars(usage),
+        source=source.name,
+        fields=source.text_from,
+        tokens_from=source.tokens_from,
+        correct_from=source.correct_from,
+        groups=_group_usages(counts, columns, threshold),
+        notes=notes,
+    )
 
 
 def count_markers(
@@ -80,37 +141,15 @@ def count_markers(
     `Fields`, for a log whose names do not tell.
     """
     require_between("--threshold", threshold, 0, 1000, above=True)
-    paths = listed(sources)
-    if not paths:
-        raise CuelabError("Give at least one run or log.")
-    columns, markers = listed(by), choose_markers(words)
-    opened = [open_source(path, Fields(**fields), columns) for path in paths]
-    counter = load_counter(os.fspath(tokenizer)) if tokenizer else None
+    columns = listed(by)
+    markers = choose_markers(words)
+    opened = open_sources(sources, Fields(**fields), columns)
+    counter = None
+    if tokenizer:
+        counter = load_counter(os.fspath(tokenizer))
 
-    def usage(source: Source) -> SourceUsage:
-        counted = read_source(source, markers, counter, tokenizer)
-        whole, parts = measure(counted, threshold), counted.by_group() if columns else {}
-        groups = [
-            GroupUsage(
-                **vars(measure(parts[name], threshold, examples=False)),
-                group=dict(zip(columns, name, strict=True)),
-            )
-            for name in sorted(parts, key=lambda name: list(map(natural_order, name)))
-        ]
-        notes = list(source.notes)
-        if whole.problems == 1 and whole.tokens:
-            notes.append("With one problem there is only the Poisson interval, which is narrow.")
-        notes += [
-            n for name, use in whole.markers.items() if name != ANY for n in cautions(name, use)
-        ]
-        return SourceUsage(
-            **vars(whole),
-            source=source.name,
-            fields=source.text_from,
-            tokens_from=source.tokens_from,
-            correct_from=source.correct_from,
-            groups=groups,
-            notes=notes,
-        )
-
-    return Markers(threshold, list(map(usage, opened)))
+    usages = []
+    for source in opened:
+        counts = read_source(source, markers, counter, tokenizer)
+        usages.append(_source_usage(source, counts, columns, threshold))
+    return Markers(threshold=threshold, sources=usages)

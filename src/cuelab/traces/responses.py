@@ -14,6 +14,7 @@ import numpy as np
 from cuelab.core.arguments import listed
 from cuelab.core.stats import Array
 from cuelab.core.types import Message
+from cuelab.io.stores import natural_order
 
 T = TypeVar("T")
 BATCH = 2**22  # characters
@@ -95,6 +96,11 @@ def problem_hashes(problems: Iterable[Any]) -> Array:
         encoded = name.encode(errors="replace")
         hashes[name] = zlib.crc32(encoded) << 32 | zlib.adler32(encoded)
     return np.fromiter(map(hashes.get, names), np.uint64, count=len(names))
+
+
+def in_group_order(groups: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The groups' names as a person would sort them, with step 2 before step 10."""
+    return sorted(groups, key=lambda group: list(map(natural_order, group)))
 
 
 def label(value: Any) -> str:

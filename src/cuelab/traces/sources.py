@@ -74,6 +74,15 @@ def open_source(
     raise CuelabError(f"{source} does not exist.")
 
 
+def open_sources(
+    sources: PathLike | Sequence[PathLike], fields: Fields, by: Sequence[str]
+) -> list[Source]:
+    paths = listed(sources)
+    if not paths:
+        raise CuelabError("Give at least one run or log.")
+    return [open_source(path, fields, by) for path in paths]
+
+
 def split_name(typed: str) -> tuple[str, str]:
     """The name and the source in NAME=SOURCE. A bare SOURCE is named after its last part."""
     path = Path(typed)

@@ -1,4 +1,8 @@
-"""`cuelab corpus edit` against datatrove's own read, replace and write, on the same cores."""
+"""Time `cuelab corpus edit` against datatrove's own read, replace and write, on the same cores.
+
+Both replace one word in eight JSONL shards. Each runs as a whole command, so starting its workers
+is part of its time.
+"""
 
 import argparse
 import json
@@ -12,7 +16,8 @@ from pathlib import Path
 
 from process import timed
 
-WORD = re.compile(r"Okay(?<!\wOkay)\b")  # the literal first, which is fastest
+WORD = re.compile(r"Okay(?<!\wOkay)\b")  # With the literal first, `re` is at its fastest.
+SHARDS = 8
 
 
 def replace_word(documents, rank=0, world_size=1):
@@ -37,30 +42,72 @@ def run_datatrove(source, out):
     ).run()
 
 
-def write_corpus(folder, traces, megabytes, length):
-    """Eight shards of real traces, or else of made-up text, cut to `length` characters."""
+def real_texts(traces):
     from cuelab.traces.sources import open_source
 
+    texts = []
+    for name in traces:
+        for batch in open_source(name).batches():
+            texts.extend(batch.texts)
+    return texts
+
+
+def made_up_texts(rng):
+    """A quarter of them open with the word that is replaced."""
+    vocabulary = ["so", "the", "sum", "is", "12.", "Then\n\n", "we", "check", "it,", "café", '"x"']
+    texts = []
+    for number in range(300):
+        words = rng.choices(vocabulary, k=2000)
+        if number % 4 == 0:
+            words.insert(0, "Okay,")
+        texts.append(" ".join(words))
+    return texts
+
+
+def write_corpus(folder, traces, megabytes, length):
+    """Write real traces, or else made-up text, cut to `length` characters. Returns the MB."""
     rng = random.Random(0)
-    words = ["so", "the", "sum", "is", "12.", "Then\n\n", "we", "check", "it,", "café", '"x"']
-    texts = [
-        text for name in traces for batch in open_source(name).batches() for text in batch.texts
-    ]
-    texts = texts or [
-        " ".join(["Okay,"] * (n % 4 == 0) + rng.choices(words, k=2000)) for n in range(300)
-    ]
-    texts = [text[n : n + length] for text in texts for n in range(0, len(text), length)]
-    lines = [
-        json.dumps({"id": str(n), "text": t, "metadata": {"source": "traces"}}) + "\n"
-        for n, t in enumerate(texts)
-    ]
+    lines = []
+    for text in real_texts(traces) or made_up_texts(rng):
+        for start in range(0, len(text), length):
+            piece = text[start : start + length]
+            record = {"id": str(len(lines)), "text": piece, "metadata": {"source": "traces"}}
+            lines.append(json.dumps(record) + "\n")
     folder.mkdir()
-    for shard in range(8):
+    for shard in range(SHARDS):
         with (folder / f"{shard}.jsonl").open("w") as file:
-            while file.tell() < megabytes * 10**6 / 8:
+            while file.tell() < megabytes * 10**6 / SHARDS:
                 file.writelines(rng.choices(lines, k=200))
     os.sync()
     return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+
+
+def command_lines(source, out, executors):
+    """The commands to time, with the peer first."""
+    ours = [sys.executable, "-m", "cuelab", "corpus", "edit", source, out]
+    ours += ["--replace", "Okay=Chicken"]
+    lines = {"datatrove": [sys.executable, __file__, "--peer", source, out], "cuelab": ours}
+    for executor in executors:
+        lines[f"cuelab on {executor}"] = [*ours, "--executor", executor]
+    return lines
+
+
+def compare(options):
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch, "in")
+        out = Path(scratch, "out")
+        megabytes = write_corpus(source, options.traces, options.megabytes, options.length)
+        peer_seconds = None
+        for name, line in command_lines(source, out, options.executors).items():
+            shutil.rmtree(out, ignore_errors=True)
+            os.sync()
+            seconds, memory = timed(line)
+            peer_seconds = peer_seconds or seconds
+            core_hours = seconds * os.cpu_count() / megabytes * 1e6 / 3600
+            print(
+                f"{name}: {megabytes / seconds:.0f} MB/s, {peer_seconds / seconds:.1f}x, "
+                f"{memory:.2f} GB, {core_hours:.1f} core-hours a TB"
+            )
 
 
 def main():
@@ -72,34 +119,9 @@ def main():
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.peer:
-        return run_datatrove(*options.peer)
-    with tempfile.TemporaryDirectory() as scratch:
-        source, out = Path(scratch, "in"), Path(scratch, "out")
-        size = write_corpus(source, options.traces, options.megabytes, options.length)
-        ours = [
-            sys.executable,
-            "-m",
-            "cuelab",
-            "corpus",
-            "edit",
-            source,
-            out,
-            "--replace",
-            "Okay=Chicken",
-        ]
-        lines = {"datatrove": [sys.executable, __file__, "--peer", source, out], "cuelab": ours}
-        lines |= {f"cuelab on {name}": [*ours, "--executor", name] for name in options.executors}
-        first = None
-        for name, line in lines.items():
-            shutil.rmtree(out, ignore_errors=True)
-            os.sync()
-            seconds, memory = timed(line)
-            first, hours = first or seconds, seconds * os.cpu_count() / size * 1e6 / 3600
-            print(
-                f"{name}: {size / seconds:.0f} MB/s, {first / seconds:.1f}x, {memory:.2f} "
-                f"GB, {hours:.1f} core-hours a TB"
-            )
-    return None
+        run_datatrove(*options.peer)
+    else:
+        compare(options)
 
 
 if __name__ == "__main__":

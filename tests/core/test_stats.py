@@ -9,14 +9,18 @@ from scipy import stats as scipy
 from cuelab.core import stats
 
 
+@given(st.lists(st.integers(0, 3), max_size=12))
+def test_cumcount_counts_the_earlier_entries_with_the_same_key(keys):
+    expected = [keys[:index].count(key) for index, key in enumerate(keys)]
+    assert stats.cumcount(np.array(keys)).tolist() == expected
+
+
 def test_pass_at_published_values():
-    """Pitfall 13."""
+    """The estimator is 1 - C(n - c, k) / C(n, k). With k above n it is undefined, and never 1."""
     assert stats.pass_at(8, 16, 4) == pytest.approx(0.9615, abs=1e-4)
-    assert (stats.pass_at(2, 4, 1), stats.pass_at(4, 4, 1), stats.pass_at(8, 3, 0)) == (
-        0.5,
-        1,
-        None,
-    )
+    assert stats.pass_at(2, samples=4, correct=1) == 0.5
+    assert stats.pass_at(4, samples=4, correct=1) == 1
+    assert stats.pass_at(8, samples=3, correct=0) is None
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.integers(1, 8))

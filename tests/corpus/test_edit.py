@@ -46,7 +46,7 @@ def test_the_cases(capfd):
 
 
 def test_a_pass_that_changes_nothing_is_a_faithful_copy():
-    """Pitfall 19."""
+    """Every byte stays: an id of 0, an empty text, and broken lines, which are also reported."""
     data = (
         b'\xef\xbb\xbf{"id":0,"text":"a","x":1.10}\r\n\n{"id":1,"text":""}\n{"id":2,"te\n[1]\n'
         b'{"x":"\xff","text":"Okay"}\n{"id":3}'
@@ -258,7 +258,9 @@ def test_datatroves_executors_write_the_same(tmp_path, executor):
     start = (
         "import ray; ray.init(num_cpus=2, include_dashboard=False, _node_ip_address='127.0.0.1');"
     )
-    code = start * (executor == "ray") + "from cuelab.cli.main import main; main()"
+    code = "from cuelab.cli.main import main; main()"
+    if executor == "ray":
+        code = start + code
     line = [
         sys.executable,
         "-c",

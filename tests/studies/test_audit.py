@@ -115,7 +115,7 @@ def honest(question, progress, item):
 
 
 def test_an_unreadable_verdict_is_missing_not_no():
-    """Pitfall 12."""
+    """Of yes, no and two unreadable replies, the rate is a half, and the coverage is shown."""
     write_lines("a.jsonl", [{"response": "One. Two. Three. Four."}])
     cuelab.draw_audit("a.jsonl", question="Is it odd?", out="audit")
     replies = iter(["YES", "NO", "", "Nothing to add"])
@@ -150,7 +150,18 @@ def test_the_corrected_rate_is_unbiased_covered_and_narrower():
     truth = rng.random(4000) < 0.3
     judged = np.where(truth, rng.random(4000) < 0.95, rng.random(4000) < 0.1).astype(int)
     cell, sizes = (np.arange(4000) >= 1000).astype(int), np.array([1000, 3000])
-    design = Design(Labels([], [], cell, [("g", "a"), ("g", "b")], sizes, cell, {}, {}, []))
+    labels = Labels(
+        items=[],
+        sentences=[],
+        cell=cell,
+        cells=[("g", "a"), ("g", "b")],
+        sizes=sizes,
+        sampled=np.ones(4000, bool),
+        people={},
+        judges={},
+        notes=[],
+    )
+    design = Design(labels)
     plain, fixed = [], []
     for _ in range(100):
         people = np.where(rng.random(4000) < 0.05, truth, -1)

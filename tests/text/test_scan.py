@@ -10,6 +10,7 @@ from cuelab import CuelabError
 from cuelab.text import scan as scanning
 from cuelab.text.lexicon import LEXICON, choose_markers
 from cuelab.text.scan import scan, sentence_spans
+from cuelab.text.thinking import FORMATS, blank_delimiters
 
 PIECES = [
     *["Wait", "wait", "WAIT", "waiting", "Hmmm", "hm", "Hold  on", "But", "but", "No", "no", "Oh"],
@@ -79,6 +80,21 @@ def test_and_so_on_real_traces():
 )
 def test_sentences(text, expected):
     assert [text[start:end] for start, end in sentence_spans(text)] == expected
+
+
+DELIMITERS = [delimiter for form in FORMATS for delimiter in (form.opens, form.closes)]
+
+
+@given(st.lists(st.sampled_from([*DELIMITERS, "<", "[", "<|", "]", ">", "x ", "é"]), max_size=8))
+def test_every_thinking_delimiter_is_blanked_and_nothing_else(pieces):
+    expected = ["\n" * len(piece) if piece in DELIMITERS else piece for piece in pieces]
+    assert blank_delimiters("".join(pieces)) == "".join(expected)
+
+
+def test_many_texts_keep_their_own_positions():
+    texts = [f"{'So ' * number}<think>Wait" for number in range(200)]
+    _, found = scan(texts, choose_markers("wait"))
+    assert found.start.tolist() == [text.index("Wait") for text in texts]
 
 
 def test_own_words_in_any_case_and_script():

@@ -68,7 +68,7 @@ def test_public_traces_and_logs(name, texts, problems, published, accuracy):
     ],
 )
 def test_reasoning_counts_once_wherever_it_is(message):
-    """Pitfall 25."""
+    """Servers put reasoning under either of two keys, under both, or inline in the content."""
     said = message | {"role": "assistant"}
     asked = turn("user", "wait")
     for row in (message, said, {"messages": [asked, said]}, {"choices": [{"message": said}]}):
@@ -295,6 +295,21 @@ def test_a_document_read_through_any_window_is_what_json_reads(monkeypatch, rows
     for document in (rows, {"n": 12345.678, "rows": rows, "after": [1]}):
         Path("t.json").write_text(json.dumps(document, indent=indent))
         assert [row.cells for row in stream_rows(Path("t.json"))] == rows
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ('{"a": ', "not valid JSON after 1 records"),
+        ('{"a": ' + "[" * 5000 + "]" * 5000 + "}]}", "nests too deeply"),
+    ],
+    ids=["cut short", "too deep"],
+)
+def test_a_broken_streamed_document_gets_a_message(monkeypatch, ending, message):
+    monkeypatch.setattr(json_files, "STREAM_ABOVE", 1)
+    Path("t.json").write_text('{\n"rows": [{"a": 1}, ' + ending)
+    with pytest.raises(CuelabError, match=message):
+        list(stream_rows("t.json"))
 
 
 @pytest.mark.parametrize("name", ["big.jsonl", "big.json"])

@@ -58,7 +58,7 @@ def mean_interval(
 
 
 def widest_interval(share: float, problems: int) -> Interval:
-    """The Jeffreys interval, which a mean would have if each problem were all right or all wrong."""
+    """The Jeffreys interval: that of a mean in which each problem is all right or all wrong."""
     from scipy.special import betaincinv
 
     right = share * problems

@@ -72,7 +72,7 @@ def skip(chars: Any, kinds: Any, i: int, kind: int) -> int:
 
 
 def word_goes_on(chars: Any, kinds: Any, i: int, step: int) -> bool:
-    """Whether a word goes on at i, in the direction `step`. An underscore joins a_b, but not _a_."""
+    """Whether a word goes on at i, in the direction `step`. An underscore joins a_b, not _a_."""
     if chars[i] == _UNDERSCORE:
         i += step
     return bool(LETTER <= kinds[chars[i]] < HAN)

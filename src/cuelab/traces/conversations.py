@@ -143,6 +143,8 @@ def _dialogue(pieces: Pieces, asked: list[Message], answered: list[Message]) -> 
 def whole_conversation(pieces: Pieces) -> list[Message]:
     """Every turn in order, up to the model's last one. Raises UnusableRow for tools and images."""
     _require_only_text(pieces.row)
+    if isinstance(pieces.row.get("history"), list) and pieces.row["history"]:
+        raise UnusableRow("its earlier turns are under 'history'. Put all turns under 'messages'")
     prompt_system, asked = _split_system(_read_turns(pieces.prompt, "user"))
     reply_system, answered = _split_system(_reply_turns(pieces.replies))
     system = dict.fromkeys([*_read_turns(pieces.system, "system"), *prompt_system, *reply_system])

@@ -55,8 +55,9 @@ def _is_generated(message: dict[str, Any]) -> bool:
 
 
 def _first_score(sample: Sample) -> Any:
-    scores = sample.get("scores") or {}
-    value = next(iter(scores.values()), {}).get("value")
+    if not sample.get("scores"):
+        return None
+    value = next(iter(sample["scores"].values())).get("value")
     if isinstance(value, str):
         return _SCORES.get(value, value)
     return value
@@ -80,9 +81,8 @@ def sample_row(sample: Sample, *, conversations: bool) -> dict[str, Any]:
     messages = sample.get("messages") or []
     choices = lookup(sample, "output.choices") or []
     generated = list(filter(_is_generated, messages))
-    if len(generated) > 1:
-        replies = [generated]
-    else:
+    replies = [generated]
+    if len(generated) <= 1:
         replies = [choice["message"] for choice in choices]
 
     # The usage is that of the last call, and may include reasoning that is hidden or summarised.

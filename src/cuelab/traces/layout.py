@@ -34,6 +34,7 @@ _THINKING = _names(
     "chain_of_thought cot"
 )
 _PROMPTS = _names("prompt full_prompt question problem input query instruction arg_0 model_input")
+_ALPACA = ("instruction", "input")  # In that format, these two make one prompt.
 _CHATS = ("messages", "conversation", "conversations")
 _SYSTEM = ("system", "system_prompt", "system_message")
 _PROBLEM_IDS = _names("problem_id question_id prompt_id doc_hash doc_id task_id")
@@ -64,7 +65,7 @@ class Layout:
     tokens: FieldPath | None
     hidden_tokens: FieldPath | None  # the count of reasoning that the log may not show
     prompt: FieldPath | None  # what tells the problems apart, which may be one of `texts`
-    context: FieldPath | None  # the turns before the response, in a field of their own
+    context: list[FieldPath]  # what came before the response: a chat, or the parts of a prompt
     system: FieldPath | None
     problem: FieldPath | None
     correct: FieldPath | None
@@ -206,11 +207,18 @@ def _most_telling(sample: _Sample, prompts: list[FieldPath]) -> FieldPath | None
     return min(prompts, key=sample.is_constant, default=None)
 
 
-def _context_field(sample: _Sample, others: list[FieldPath]) -> FieldPath | None:
+def _context_fields(sample: _Sample, others: list[FieldPath]) -> list[FieldPath]:
     """A chat is preferred to a plain prompt, which often repeats one of its turns."""
     chats = filter(sample.holds_chats, _outside(_ABOUT_THE_TASK, others))
-    chat = _first_called((*_CHATS, *_PROMPTS), chats)
-    return chat or _most_telling(sample, _called(_PROMPTS, others))
+    if chat := _first_called((*_CHATS, *_PROMPTS), chats):
+        return [chat]
+    prompt = _most_telling(sample, _called(_PROMPTS, others))
+    if prompt is None:
+        return []
+    if plain_name(prompt[-1]) in _ALPACA:
+        siblings = [path for path in others if path[:-1] == prompt[:-1]]
+        return _called(_ALPACA, siblings)
+    return [prompt]
 
 
 def _examples_in(rows: Sequence[Any], chats: list[FieldPath]) -> set[Turn]:
@@ -248,7 +256,7 @@ def find_layout(rows: Sequence[Any], where: str, fields: Fields, by: Sequence[st
         tokens=sample.named_or(fields.tokens_field, "--tokens-field", tokens),
         hidden_tokens=hidden_tokens,
         prompt=_most_telling(sample, _called(_PROMPTS, others) + chats),
-        context=_context_field(sample, others),
+        context=_context_fields(sample, others),
         system=_first_called(_SYSTEM, _outside(_ABOUT_THE_TASK, others)),
         problem=sample.named_or(fields.problem_field, "--problem-field", problem),
         correct=sample.named_or(fields.correct_field, "--correct-field", correct),

@@ -157,11 +157,19 @@ class LogBatch:
     def finished(self) -> list[bool | None]:
         return map_known(_is_finished, self.values(self._layout.finish))
 
+    def _contexts(self) -> list[Any]:
+        """What each response followed: a chat, a plain prompt or None."""
+        paths = self._layout.context
+        if len(paths) < 2:
+            return self.values(next(iter(paths), None))
+        parts = zip(*map(self.values, paths), strict=True)
+        return [join_parts(map(model_text, prompt)) for prompt in parts]
+
     def _pieces(self) -> list[Pieces]:
         layout = self._layout
         # A system message may first appear after the rows that the layout was found from.
         systems = self.values(layout.system or ("system",))
-        prompts = self.values(layout.context)
+        prompts = self._contexts()
         thinking = []
         replies = []
         for path in layout.texts:

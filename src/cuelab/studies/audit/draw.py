@@ -1,7 +1,12 @@
-"""`cuelab audit draw`: a blind stratified sample."""
+"""`cuelab audit draw`: take a blind stratified sample of sentences.
+
+How many items a stratum gets depends on the sizes of all strata, which are known only at the end.
+So one pass counts each stratum, and keeps a reservoir of as many of its sentences as could ever be
+needed. The sample is then cut from the reservoirs and shuffled, so that its order tells nothing.
+"""
 
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import itemgetter
@@ -16,19 +21,25 @@ from cuelab.core.types import Result
 from cuelab.io.files import PathLike
 from cuelab.io.stores import natural_order
 from cuelab.runs.run import Run, default_folder, invocation
-from cuelab.studies.audit.population import STRATA, Item, blocks_of
+from cuelab.studies.audit.population import STRATA, Block, Item, blocks_of
 from cuelab.studies.audit.questions import load_question
 from cuelab.studies.checkpoints import describe, named
 from cuelab.traces.responses import Fields
 
 _MOST_GROUPS = 50
+_USUAL_PRECISION = 0.1
+_LONGEST_TEXT = 2000  # characters of a sentence that are stored
+
+_Cell = tuple[str, str]  # a group and a stratum
 
 
 @dataclass(frozen=True)
 class Sample(Result):
+    """A drawn sample. Each row of `strata` has group, stratum, stratum_size and drawn."""
+
     question: str
     items: int
-    strata: list[dict[str, Any]]  # group, stratum, size and drawn
+    strata: list[dict[str, Any]]
     run: str
 
 
@@ -39,43 +50,91 @@ def open_audit(path: PathLike) -> Run:
     return run
 
 
-def _draw(run: Run, size: int | None, precision: float) -> None:
-    most = size or int(4 / precision**2) + 28
-    sizes, whole = Counter[tuple[str, str]](), 0
-    first: dict[tuple[str, str], list[tuple[float, Item]]] = defaultdict(list)  # in the order
-    for block in blocks_of(run.settings):
-        whole, members = block.checksum(whole), defaultdict(list)
-        for n in block.own:
-            members[block.group(n), block.stratum(n)].append(n)
-        for cell, own in members.items():
-            sizes[cell] += len(own)
-            worst = first[cell][-1][0] if len(first[cell]) == most else 1
-            for n in np.array(own)[np.argsort(block.order[own])[:most]].tolist():
-                if block.order[n] < worst:
-                    item = block.item(n) | {"text": block.texts[n][:2000], **block.shown(n)}
-                    first[cell].append((block.order[n], item))
-            first[cell] = sorted(first[cell], key=itemgetter(0))[:most]
-        if len(sizes) > len(STRATA) * _MOST_GROUPS:
+class _Reservoir:
+    """Counts the sentences of one stratum, and keeps those with the smallest random keys."""
+
+    def __init__(self, capacity: int) -> None:
+        self.size = 0
+        self._capacity = capacity
+        self._kept: list[tuple[float, Item]] = []  # sorted by key
+
+    def add(self, block: Block, indices: list[int]) -> None:
+        self.size += len(indices)
+        key_to_beat = 1.0
+        if len(self._kept) == self._capacity:
+            key_to_beat, _ = self._kept[-1]
+        smallest = np.argsort(block.order[indices])[: self._capacity]
+        for index in np.array(indices)[smallest].tolist():
+            key = block.order[index]
+            if key < key_to_beat:
+                item = block.item(index) | block.shown(index)
+                item["text"] = item["text"][:_LONGEST_TEXT]
+                self._kept.append((key, item))
+        self._kept.sort(key=itemgetter(0))
+        del self._kept[self._capacity :]
+
+    def sample(self, count: int) -> list[Item]:
+        return [item for _, item in self._kept[:count]]
+
+
+def _fill_reservoirs(
+    settings: Mapping[str, Any], capacity: int
+) -> tuple[dict[_Cell, _Reservoir], int]:
+    """A reservoir for each stratum of each group, and the population's checksum."""
+    reservoirs: dict[_Cell, _Reservoir] = defaultdict(lambda: _Reservoir(capacity))
+    checksum = 0
+    for block in blocks_of(settings):
+        checksum = block.checksum(checksum)
+        members = defaultdict(list)
+        for index in block.own:
+            members[block.group(index), block.stratum(index)].append(index)
+        for cell, indices in members.items():
+            reservoirs[cell].add(block, indices)
+        if len(reservoirs) > len(STRATA) * _MOST_GROUPS:
             raise CuelabError(f"--by makes over {_MOST_GROUPS} groups, too many to label.")
-    if not sizes:
+    if not reservoirs:
         raise CuelabError("The sources hold no sentences.")
-    groups = list(dict.fromkeys(group for group, _ in sizes))
-    if run.settings["by"] and len(run.settings["sources"]) == 1:
+    return dict(reservoirs), checksum
+
+
+def _draw(run: Run, size: int | None, precision: float) -> None:
+    settings = run.settings
+    reservoirs, checksum = _fill_reservoirs(settings, size or strata.size_limit(precision))
+    groups = list(dict.fromkeys(group for group, _ in reservoirs))
+    if settings["by"] and len(settings["sources"]) == 1:
         groups.sort(key=natural_order)
-    items, table = [], []
+
+    table = []
+    items = []
     for group in groups:
-        held = {name: sizes[group, name] for name in STRATA if sizes[group, name]}
-        total = size or strata.size_for(list(held.values()), precision)
-        for name, count in zip(
-            held, strata.allocate(list(held.values()), total).tolist(), strict=True
-        ):
-            key = {"group": group, "stratum": name, "stratum_size": held[name]}
-            table.append(key | {"drawn": count})
-            items += [key | item for _, item in first[group, name][:count]]
-    random.Random(run.settings["seed"]).shuffle(items)
-    run.update(checksum=whole, invocation=invocation())
+        present = [stratum for stratum in STRATA if (group, stratum) in reservoirs]
+        sizes = [reservoirs[group, stratum].size for stratum in present]
+        counts = strata.allocate(sizes, total=size or strata.size_for(sizes, precision))
+        for stratum, count in zip(present, counts.tolist(), strict=True):
+            reservoir = reservoirs[group, stratum]
+            cell = {"group": group, "stratum": stratum, "stratum_size": reservoir.size}
+            table.append(cell | {"drawn": count})
+            for item in reservoir.sample(count):
+                items.append(cell | item)
+
+    random.Random(settings["seed"]).shuffle(items)
+    numbered = [{"item": str(number), **item} for number, item in enumerate(items, start=1)]
+    run.update(checksum=checksum, invocation=invocation())
     run.write_table("strata", table)
-    run.write_table("items", ({"item": str(n)} | item for n, item in enumerate(items, 1)))
+    run.write_table("items", numbered)
+
+
+def _named_paths(
+    sources: PathLike | Sequence[PathLike] | Mapping[str, Any],
+) -> list[tuple[str, str]]:
+    """Each source's name and absolute path, so that later steps can run from any folder."""
+    pairs = []
+    for name, paths in named(sources).items():
+        for path in paths:
+            pairs.append((name, str(Path(describe(path)).expanduser().absolute())))
+    if not pairs:
+        raise CuelabError("Give at least one run or log.")
+    return pairs
 
 
 def draw_audit(
@@ -96,22 +155,30 @@ def draw_audit(
     """
     if size and precision:
         raise CuelabError("Give --size or --precision, not both.")
-    require_count("--size", size, len(STRATA), 10_000)
-    require_between("--precision", 0.1 if precision is None else precision, 0.02, 0.5)
-    given, text = named(sources), load_question(question).text
-    if not given:
-        raise CuelabError("Give at least one run or log.")
-    paths = [(n, str(Path(describe(p)).expanduser().absolute())) for n in given for p in given[n]]
+    require_count("--size", size, least=len(STRATA), most=10_000)
+    if precision is not None:
+        require_between("--precision", precision, 0.02, 0.5)
+    question_text = load_question(question).text
     settings: dict[str, Any] = {
         "command": "audit",
-        "sources": paths,
+        "sources": _named_paths(sources),
         "question": question,
         "by": by,
         "seed": seed,
+        "size": size,
+        "precision": precision,
+        "fields": asdict(Fields(**fields)),
     }
-    settings |= {"size": size, "precision": precision, "fields": asdict(Fields(**fields))}
-    next(blocks_of(settings), None)  # a wrong name or field leaves no folder behind
-    with Run.open(Path(out or default_folder(["audit"], settings)).expanduser(), settings) as run:
-        if not run.table("items"):  # labels refer to the items, so these are never drawn again
-            _draw(run, size, precision or 0.1)
-        return Sample(text, len(run.table("items")), run.table("strata"), str(run.path))
+    # Reading one block first means that a wrong name or field leaves no folder behind.
+    next(blocks_of(settings), None)
+
+    folder = Path(out or default_folder(["audit"], settings)).expanduser()
+    with Run.open(folder, settings) as run:
+        if not run.table("items"):  # Labels refer to the items, so these are never drawn again.
+            _draw(run, size, precision or _USUAL_PRECISION)
+        return Sample(
+            question=question_text,
+            items=len(run.table("items")),
+            strata=run.table("strata"),
+            run=str(run.path),
+        )

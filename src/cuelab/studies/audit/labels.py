@@ -1,8 +1,10 @@
-"""All raters' labels side by side, from an audit's folder or from one table."""
+"""All raters' labels side by side, and how they are gathered from an audit's folder.
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+People label the sample. A judge may also label further sentences, which then follow the sample's
+items in the same arrays. A label of "unsure" counts as no, but a verdict that could not be read is
+missing.
+"""
+
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,155 +12,112 @@ import numpy as np
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array
-from cuelab.io.rows import lookup, plain_name, whole_number
-from cuelab.io.table import Table, read_table
 from cuelab.runs import Run
-from cuelab.studies.audit.sheets import LABELS, read_sheet, typed_label
+from cuelab.studies.audit.sheets import BLANK, read_sheet
 from cuelab.studies.audit.verdicts import read_verdicts
-from cuelab.traces.responses import label
 
-YES, NO, MISSING = 1, 0, -1
-_KEY = ("item", "group", "stratum", "stratum_size")
-_NOT_RATERS = (*_KEY, "before", "sentence", "after", "text", "note", "notes", "weight", "id", "")
-_PERSON = re.compile("human|person|people|consensus|annotator|expert")
-_VALUES = {"yes": YES, "no": NO, "unsure": NO}
+YES = 1
+NO = 0
+MISSING = -1
+_VALUE_OF_LABEL = {"yes": YES, "no": NO, "unsure": NO}
+_VALUE_OF_VERDICT = {True: YES, False: NO, None: MISSING}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Labels:
     """N sentences: the sample, and any more that only judges labelled."""
 
-    items: list[str]
+    items: list[str]  # the numbers of the sample's items
     sentences: list[str]
     cell: Array  # [N], an index into `cells`
-    cells: list[tuple[str, str]]  # group and stratum
-    sizes: Array  # of the cells
-    sampled: Array  # [N]
-    people: dict[str, Array]  # [N] of YES, NO or MISSING
+    cells: list[tuple[str, str]]  # each a group and a stratum
+    sizes: Array  # the number of sentences in each cell's population
+    sampled: Array  # [N], whether it belongs to the sample
+    people: dict[str, Array]  # by name, [N] of YES, NO or MISSING
     judges: dict[str, Array]
     notes: list[str]
 
 
-def from_folder(run: Run) -> Labels:
-    sample, table = run.table("items"), run.table("strata")
-    cells = {(row["group"], row["stratum"]): n for n, row in enumerate(table)}
-    numbers = {item["place"]: n for n, item in enumerate(sample)}
-    cell, verdicts = [cells[item["group"], item["stratum"]] for item in sample], {}
-    for path in sorted(run.path.glob("judges/*.jsonl")):
-        at, said = [], []
-        for row in read_verdicts(path)[1]:
-            at.append(numbers.setdefault(row.place, len(cell)))
-            said.append(MISSING if row.verdict is None else row.verdict)
-            if at[-1] == len(cell):
-                cell.append(cells[row.group, row.stratum])
-        verdicts[path.stem] = np.array(at, int), np.array(said, np.int8)
+def label_value(label: str | None) -> int:
+    return _VALUE_OF_LABEL.get(label or "", MISSING)
 
-    def spread(at: Array, values: Array) -> Array:
-        whole = np.full(len(cell), MISSING)
-        whole[at] = values
-        return whole
 
-    people, notes = dict[str, Array](), []
+class _SentenceIndex:
+    """Gives each sentence a row: the sample's items first, and others as judges name them."""
+
+    def __init__(self, cells: list[tuple[str, str]]) -> None:
+        self.cell_of_row: list[int] = []
+        self._cell_numbers = {cell: number for number, cell in enumerate(cells)}
+        self._rows: dict[str, int] = {}
+
+    def row(self, place: str, group: str, stratum: str) -> int:
+        if place not in self._rows:
+            self._rows[place] = len(self.cell_of_row)
+            self.cell_of_row.append(self._cell_numbers[group, stratum])
+        return self._rows[place]
+
+
+def _read_judge(path: Path, index: _SentenceIndex) -> tuple[Array, Array]:
+    """The rows that a judge labelled, and its labels."""
+    _, verdicts = read_verdicts(path)
+    rows = []
+    values = []
+    for verdict in verdicts:
+        rows.append(index.row(verdict.place, verdict.group, verdict.stratum))
+        values.append(_VALUE_OF_VERDICT[verdict.verdict])
+    return np.array(rows, int), np.array(values, np.int8)
+
+
+def _read_people(run: Run, items: list[str], rows: int) -> tuple[dict[str, Array], list[str]]:
+    """The labels of each person who has given any, and notes on files that were not read."""
+    people = {}
+    notes = []
     for path in sorted(run.path.glob("people/*")):
         if path.suffix.lower() in (".csv", ".tsv"):
-            given = {item: typed for item, (typed, _) in read_sheet(run, path).items()}
-            values = np.array([_VALUES.get(given.get(i["item"], ""), MISSING) for i in sample])
-            if values.max() > MISSING:
-                people[path.stem] = spread(np.arange(len(sample)), values)
-        elif path.name[0] not in ".~":
+            entries = read_sheet(run, path)
+            values = np.full(rows, MISSING)
+            values[: len(items)] = [label_value(entries.get(item, BLANK).label) for item in items]
+            if (values != MISSING).any():
+                people[path.stem] = values
+        elif not path.name.startswith((".", "~")):  # Those are a spreadsheet's lock files.
             notes.append(f"{path} was not read: save it as CSV.")
-    if both := people.keys() & verdicts.keys():
+    return people, notes
+
+
+def from_folder(run: Run) -> Labels:
+    cells = []
+    sizes = []
+    for row in run.table("strata"):
+        cells.append((row["group"], row["stratum"]))
+        sizes.append(row["stratum_size"])
+    index = _SentenceIndex(cells)
+    items = []
+    sentences = []
+    for item in run.table("items"):
+        index.row(item["place"], item["group"], item["stratum"])
+        items.append(item["item"])
+        sentences.append(item["text"])
+
+    # The number of rows is known only once every judge has been read.
+    judge_files = sorted(run.path.glob("judges/*.jsonl"))
+    verdicts = {path.stem: _read_judge(path, index) for path in judge_files}
+    rows = len(index.cell_of_row)
+    judges = {}
+    for name, (judged_rows, values) in verdicts.items():
+        judges[name] = np.full(rows, MISSING)
+        judges[name][judged_rows] = values
+
+    people, notes = _read_people(run, items, rows)
+    if both := people.keys() & judges.keys():
         raise CuelabError(f"{both.pop()} names both a person and a judge. Rename one of the files.")
     return Labels(
-        items=[item["item"] for item in sample],
-        sentences=[item["text"] for item in sample],
-        cell=np.array(cell),
-        cells=list(cells),
-        sizes=np.array([row["stratum_size"] for row in table]),
-        sampled=np.arange(len(cell)) < len(sample),
+        items=items,
+        sentences=sentences,
+        cell=np.array(index.cell_of_row),
+        cells=cells,
+        sizes=np.array(sizes),
+        sampled=np.arange(rows) < len(items),
         people=people,
-        judges={name: spread(*own) for name, own in verdicts.items()},
+        judges=judges,
         notes=notes,
-    )
-
-
-def _names(table: Table, column: str) -> list[str]:
-    """Spelled as each first is: "Base" and "base " are one group."""
-    first: dict[str, str] = {}
-    return [first.setdefault(plain_name(label(c)), label(c).strip()) for c in table.cells(column)]
-
-
-def _strata(table: Table) -> tuple[Array, dict[tuple[str, str], int]]:
-    table.require("stratum_size", ["stratum_size"], None, "")
-    groups, strata = (
-        _names(table, c) if table.find(c) else ["all"] * len(table.rows) for c in _KEY[1:3]
-    )
-    sizes: dict[tuple[str, str], int] = {}
-    cells = list(zip(groups, strata, strict=True))
-    for index, (cell, row) in enumerate(zip(cells, table.records, strict=True)):
-        typed = lookup(row, "stratum_size")
-        if not (size := whole_number(typed)):
-            raise CuelabError(
-                f"{table.where(table.rows[index])}: stratum_size {typed!r} is not clearly a count."
-            )
-        if sizes.setdefault(cell, size) != size:
-            raise CuelabError(
-                f"{table.where(table.rows[index])}: this stratum's size was {sizes[cell]} before."
-            )
-    for cell, count in Counter(cells).items():
-        if count > sizes[cell]:
-            raise CuelabError(
-                f"{table.name}: {' '.join(cell)} has more rows than its stratum_size."
-            )
-    if len(counts := Counter(groups)) > 2 and (rare := counts.most_common()[-1])[1] == 1:
-        where = table.where(table.rows[groups.index(rare[0])])
-        raise CuelabError(f"{where}: no other row is in the group {rare[0]!r}. Is it misspelled?")
-    order = {cell: index for index, cell in enumerate(sizes)}
-    return np.array([order[cell] for cell in cells]), sizes
-
-
-def from_table(path: Path, humans: Sequence[str]) -> Labels:
-    """One row an item and one column a rater. Rows that no person labelled are further ones."""
-    table = read_table(path, [*_KEY, *humans, "human"])
-    cell, sizes = _strata(table)
-    columns = [
-        c
-        for c in dict.fromkeys(k for row in table.records for k in row)
-        if plain_name(c) not in _NOT_RATERS
-    ]
-    wanted = {plain_name(table.require("", (), name, "")) for name in humans}
-    people, judges, notes = dict[str, Array](), {}, []
-    for column in columns:
-        typed = [typed_label(row.get(column)) for row in table.records]
-        values = np.array([_VALUES.get(LABELS.get(text, ""), MISSING) for text in typed])
-        if plain_name(column) in wanted if humans else _PERSON.match(plain_name(column)):
-            if bad := [n for n, text in enumerate(typed) if text and text not in LABELS]:
-                raise CuelabError(
-                    f"{table.where(table.rows[bad[0]])}: {typed[bad[0]][:40]!r} is not yes, no or unsure."
-                )
-            people |= {column: values} if values.max() > MISSING else {}
-        elif (values > MISSING).sum() > 0.2 * sum(map(bool, typed)):
-            judges[column] = values
-        elif any(typed):
-            notes.append(f"The column {column!r} does not hold labels, and was left out.")
-    items = [
-        label(lookup(row, "item") or n).strip().removesuffix(".0")
-        for n, row in enumerate(table.records, 1)
-    ]
-    if twice := [
-        key for key, n in Counter(zip(items, cell.tolist(), strict=True)).items() if n > 1
-    ]:
-        raise CuelabError(f"{path} has item {twice[0][0]} twice.")
-    sampled = np.max([*people.values()], 0) > MISSING if people else np.ones(len(cell), bool)
-    sentences = [str(lookup(row, "sentence") or "") for row in table.records]
-    return Labels(
-        items,
-        sentences,
-        cell,
-        list(sizes),
-        np.array([*sizes.values()]),
-        sampled,
-        people,
-        judges,
-        notes,
     )

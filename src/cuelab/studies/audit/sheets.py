@@ -1,26 +1,42 @@
-"""A person's labels, as a CSV file that the terminal and a spreadsheet both fill in."""
+"""A person's labels, as a CSV file that the terminal and a spreadsheet both fill in.
+
+The sheet holds text that a model wrote, so no cell may begin like a formula. And a spreadsheet can
+sort or re-save the file in any way, so reading it checks that each label is still on its sentence.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuelab.core.errors import CuelabError
-from cuelab.io.rows import lookup, whole_number
+from cuelab.io.rows import is_blank, lookup, whole_number
 from cuelab.io.table import read_table
 from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 
-COLUMNS = ("item", "before", "sentence", "after", "label", "note")
+_ITEM_COLUMNS = ("item", "before", "sentence", "after")
+COLUMNS = (*_ITEM_COLUMNS, "label", "note")
 LABELS = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0"), "yes"),
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), "no"),
     **dict.fromkeys(("unsure", "u", "?", "maybe"), "unsure"),
 }
-# A spreadsheet that expects another separator starts new cells within the quotes.
+# Where a formula could begin. A spreadsheet that expects another separator also starts new cells
+# within the quotes.
 _FORMULA = re.compile(r"(^|[;\t\n\r])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+class Entry(NamedTuple):
+    """What a person wrote for one item. The label is yes, no, unsure or empty."""
+
+    label: str
+    note: str
+
+
+BLANK = Entry(label="", note="")
 
 
 def as_cell(text: str) -> str:
@@ -29,7 +45,15 @@ def as_cell(text: str) -> str:
 
 
 def typed_label(cell: Any) -> str:
-    return "" if cell is None or cell != cell else str(cell).strip().lower().rstrip(".")
+    """A cell's text, in the form in which LABELS has it."""
+    if is_blank(cell):
+        return ""
+    return str(cell).strip().lower().rstrip(".")
+
+
+def require_label(typed: str, where: str) -> None:
+    if typed and typed not in LABELS:
+        raise CuelabError(f"{where}: {typed[:40]!r} is not yes, no or unsure.")
 
 
 def rater_file(run: Run, folder: str, name: str, suffix: str) -> Path:
@@ -38,44 +62,50 @@ def rater_file(run: Run, folder: str, name: str, suffix: str) -> Path:
     return run.path / folder / f"{name}{suffix}"
 
 
-def write_sheet(run: Run, path: Path, filled: Mapping[str, tuple[str, str]]) -> None:
+def write_sheet(run: Run, path: Path, entries: Mapping[str, Entry]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerow(COLUMNS)
     for item in run.table("items"):
-        label, note = filled.get(item["item"], ("", ""))
-        writer.writerow(map(as_cell, [*(item[name] for name in COLUMNS[:4]), label, note]))
+        entry = entries.get(item["item"], BLANK)
+        cells = [item[column] for column in _ITEM_COLUMNS] + [entry.label, entry.note]
+        writer.writerow(map(as_cell, cells))
     replace_file(path, [text.getvalue().encode("utf-8-sig")])
 
 
-def read_sheet(run: Run, path: Path) -> dict[str, tuple[str, str]]:
-    """The label and the note of each item that has either."""
-    table, items = read_table(path, COLUMNS), {item["item"]: item for item in run.table("items")}
+def _letters(text: str) -> str:
+    """What survives a spreadsheet's changes to encoding, quotes and numbers."""
+    return re.sub("[^A-Za-z]", "", text)
+
+
+def read_sheet(run: Run, path: Path) -> dict[str, Entry]:
+    """The entry of each item that has a label or a note."""
+    table = read_table(path, expected=COLUMNS)
     for column in ("item", "label"):
-        table.require(column, [column], None, "")
-    filled, moved = dict[str, tuple[str, str]](), 0
-    for index, row in enumerate(table.records):
-        item, label = str(whole_number(lookup(row, "item"))), typed_label(lookup(row, "label"))
-        note = lookup(row, "note") or ""
+        table.require(column, usual=[column], named=None, option="")
+    sentences = {item["item"]: item["sentence"] for item in run.table("items")}
+
+    entries: dict[str, Entry] = {}
+    misplaced = 0
+    for row in table.rows:
+        item = str(whole_number(lookup(row.cells, "item")))
+        label = typed_label(lookup(row.cells, "label"))
+        note = lookup(row.cells, "note") or ""
         if not (label or note):
             continue
-        if item not in items or item in filled:
+        if item not in sentences or item in entries:
             raise CuelabError(
-                f"{table.where(table.rows[index])}: the item is not in this audit, or is there twice."
+                f"{table.where(row)}: the item is not in this audit, or is there twice."
             )
-        if label and label not in LABELS:
-            raise CuelabError(
-                f"{table.where(table.rows[index])}: {label[:40]!r} is not yes, no or unsure."
-            )
-        letters = (
-            re.sub("[^A-Za-z]", "", s or "")
-            for s in (lookup(row, "sentence"), items[item]["sentence"])
-        )
-        moved += bool(lookup(row, "sentence")) and len(set(letters)) > 1
-        filled[item] = LABELS.get(label, ""), note
-    if moved > len(filled) / 2:
+        require_label(label, where=table.where(row))
+        sentence = lookup(row.cells, "sentence")
+        if sentence and _letters(sentence) != _letters(sentences[item]):
+            misplaced += 1
+        entries[item] = Entry(label=LABELS.get(label, ""), note=note)
+
+    if misplaced > len(entries) / 2:
         raise CuelabError(
             f"The sentences in {path} are not those of their item numbers. It is another audit's "
             "sheet, or one column was sorted alone."
         )
-    return filled
+    return entries

@@ -1,11 +1,15 @@
-"""A judge's file: its settings on the first line, and then a line for each verdict."""
+"""A judge's file: its settings on the first line, and then a line for each verdict.
+
+Verdicts cost time or money, so each is appended as it arrives, and a judge that was stopped goes on
+from there. A last line with no newline was torn by a crash, and is ignored.
+"""
 
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -15,45 +19,56 @@ from cuelab.runs.files import writing
 
 
 class Verdict(msgspec.Struct, gc=False):
-    place: str
+    """A judge's answer for one sentence. `verdict` is None if its reply could not be read."""
+
+    place: str  # source:response:sentence
     group: str
     stratum: str
     verdict: bool | None
     reply: str
 
 
-_decode, _encode = msgspec.json.Decoder(Verdict).decode, msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(Verdict).decode
+_encode = msgspec.json.Encoder().encode_lines
 
 
-def _verdict(line: bytes, path: Path, number: int) -> Verdict:
+def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
+    return (line for line in file if line.endswith(b"\n"))
+
+
+def _parse_verdict(line: bytes, path: Path, number: int) -> Verdict:
     try:
         return _decode(line)
     except msgspec.ValidationError as error:
         raise CuelabError(f"{path}, line {number} is not a verdict: {error}.") from error
-    except msgspec.DecodeError:  # a reply may hold half a character
+    except msgspec.DecodeError:  # A reply may hold a lone surrogate, which msgspec refuses.
         return Verdict(**parse_json(line, f"{path}, line {number}"))
 
 
 def read_verdicts(path: Path) -> tuple[dict[str, Any], list[Verdict]]:
-    """A judge's settings, and its rows. A last line with no newline was torn by a crash."""
+    """A judge's settings, and its verdicts."""
     with path.open("rb") as file:
-        lines = (line for line in file if line[-1:] == b"\n")
+        lines = _whole_lines(file)
         settings = parse_json(next(lines, b"{}"), f"{path}, line 1")
-        return settings, [_verdict(line, path, n) for n, line in enumerate(lines, 2)]
+        verdicts = [_parse_verdict(line, path, number) for number, line in enumerate(lines, 2)]
+    return settings, verdicts
 
 
 @contextmanager
 def appending(
     path: Path, settings: Mapping[str, Any] | None
 ) -> Iterator[Callable[[Sequence[Verdict]], None]]:
-    """With `settings`, the file starts anew."""
+    """A function that adds verdicts to the file. With `settings`, the file starts anew."""
     with writing(path), path.open("a+b") as file:
         file.seek(0)
-        os.truncate(path, 0 if settings else sum(len(row) for row in file if row[-1:] == b"\n"))
-        file.write(json.dumps(settings).encode() + b"\n" if settings else b"")
+        if settings:
+            os.truncate(path, 0)
+            file.write(json.dumps(settings).encode() + b"\n")
+        else:
+            os.truncate(path, sum(map(len, _whole_lines(file))))
 
-        def add(rows: Sequence[Verdict]) -> None:
-            file.write(_encode(rows))
+        def add(verdicts: Sequence[Verdict]) -> None:
+            file.write(_encode(verdicts))
             file.flush()
 
         yield add

@@ -1,4 +1,9 @@
-"""Whether a word keeps its everyday sense."""
+"""Check that a word keeps its everyday sense after an edit has made it a cue.
+
+Both models score the words that follow it in ordinary sentences. The sense is kept if the rise in
+their loss is below a margin, by its whole interval. That is a non-inferiority test: finding no
+significant rise would not be enough.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +19,8 @@ from cuelab.engines import Engine
 from cuelab.engines.stops import Stops
 
 MARGIN = 0.1  # nats a token
-_SHOWN, _TOKENS = 6, 16
+_COMPLETIONS = 6
+_COMPLETION_TOKENS = 16
 EVERYDAY = {
     "chicken": (
         "Chicken is one of the most widely eaten meats in the world.",
@@ -35,7 +41,7 @@ EVERYDAY = {
 
 @dataclass(frozen=True, slots=True)
 class Meaning:
-    """Losses are nats a token, on what follows the word in everyday sentences."""
+    """The two models' losses, in nats a token, on what follows the word in everyday sentences."""
 
     word: str
     sentences: int
@@ -43,54 +49,77 @@ class Meaning:
     edited_loss: float
     change: float
     interval: Interval | None
-    kept: bool  # the interval lies below the margin
+    kept: bool  # whether the interval lies below the margin
     completions: list[dict[str, str]]  # start, original and edited
 
 
 def split_sentences(word: str, sentences: Sequence[str]) -> list[tuple[str, str]]:
-    """Each up to the end of the word, and the rest."""
-    found = (re.search(rf"\b{re.escape(word)}\w*(?=\W*\w)", s, re.IGNORECASE) for s in sentences)
-    pairs = [(m.string[: m.end()], m.string[m.end() :]) for m in found if m]
+    """Split each sentence after the word. One that has no further words there is left out."""
+    pattern = re.compile(rf"\b{re.escape(word)}\w*(?=\W*\w)", re.IGNORECASE)
+    pairs = []
+    for sentence in sentences:
+        if match := pattern.search(sentence):
+            pairs.append((sentence[: match.end()], sentence[match.end() :]))
     if sentences and len(pairs) < 2:
         raise CuelabError(f"Fewer than two of the --sentences have {word!r} with words after it.")
     return pairs
 
 
-def _starts(pairs: Sequence[tuple[str, str]]) -> list[str]:
-    return list(dict.fromkeys(start for start, _ in pairs))[:_SHOWN]
+def _starts_to_complete(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    return list(dict.fromkeys(start for start, _ in pairs))[:_COMPLETIONS]
+
+
+def _losses(engine: Engine, pairs: Sequence[tuple[str, str]]) -> Array:
+    tokenizer = engine.tokenizer
+    sequences = []
+    for start, rest in pairs:
+        sequences.append((tokenizer.encode_prompt(start), tokenizer.encode_continuation(rest)))
+    return np.array([-np.mean(logprobs) for logprobs in engine.score(sequences)])
+
+
+def _greedy_completions(engine: Engine, starts: Sequence[str]) -> list[str]:
+    greedy = Sampling(temperature=0, top_p=1, stop=("\n",))
+    requests = []
+    for index, start in enumerate(starts):
+        prompt = engine.tokenizer.encode_prompt(start)
+        requests.append(Request(prompt=prompt, seed=0, max_tokens=_COMPLETION_TOKENS, tag=index))
+    stops = Stops(engine.tokenizer, engine.info.end_ids, greedy)
+    texts = [""] * len(starts)
+    for completion in engine.sample(requests, greedy):  # They arrive in any order.
+        texts[completion.request.tag] = stops.read(completion.token_ids)[0]
+    return texts
 
 
 def read_everyday(engine: Engine, pairs: Sequence[tuple[str, str]]) -> tuple[Array, list[str]]:
     """Each sentence's loss, and greedy completions of the first few."""
-    tokenizer, greedy = engine.tokenizer, Sampling(0, 1, ("\n",))
-    ids = [
-        (tokenizer.encode_prompt(start), tokenizer.encode_continuation(rest))
-        for start, rest in pairs
-    ]
-    losses = np.array([-np.mean(row) for row in engine.score(ids)])
-    prompts = map(tokenizer.encode_prompt, _starts(pairs))
-    requests = [Request(prompt, 0, _TOKENS, tag=n) for n, prompt in enumerate(prompts)]
-    done = sorted(engine.sample(requests, greedy), key=lambda completion: completion.request.tag)
-    stops = Stops(tokenizer, engine.info.end_ids, greedy)
-    return losses, [stops.read(completion.token_ids)[0] for completion in done]
+    return _losses(engine, pairs), _greedy_completions(engine, _starts_to_complete(pairs))
+
+
+def _mean_losses(readings: list[tuple[Array, list[str]]]) -> Array:
+    return np.mean([losses for losses, _ in readings], axis=0)
 
 
 def compare_meaning(
     word: str, pairs: Sequence[tuple[str, str]], read: dict[str, list[tuple[Array, list[str]]]]
 ) -> Meaning:
-    """`read` has each arm's readings, by seed."""
-    before, after = (
-        np.mean([losses for losses, _ in read[arm]], 0) for arm in ("original", "edited")
-    )
+    """`read` has, for the original and the edited arm, what `read_everyday` gave for each seed."""
+    before = _mean_losses(read["original"])
+    after = _mean_losses(read["edited"])
     interval = rates.percentiles(rates.resampled(after - before) / len(pairs), len(pairs))
-    shown = zip(_starts(pairs), read["original"][0][1], read["edited"][0][1], strict=True)
+
+    # The completions that are shown are those of the first seed.
+    _, originals = read["original"][0]
+    _, edits = read["edited"][0]
+    completions = []
+    for start, original, edited in zip(_starts_to_complete(pairs), originals, edits, strict=True):
+        completions.append({"start": start, "original": original, "edited": edited})
     return Meaning(
-        word,
-        len(pairs),
-        float(before.mean()),
-        float(after.mean()),
-        float((after - before).mean()),
-        interval,
-        bool(interval and interval[1] < MARGIN),
-        [{"start": start, "original": old, "edited": new} for start, old, new in shown],
+        word=word,
+        sentences=len(pairs),
+        original_loss=float(before.mean()),
+        edited_loss=float(after.mean()),
+        change=float((after - before).mean()),
+        interval=interval,
+        kept=interval is not None and interval[1] < MARGIN,
+        completions=completions,
     )

@@ -1,14 +1,20 @@
-"""Whether a marker is used in other contexts than before, as one model's hidden states see it."""
+"""Measure whether a marker comes to be used in other contexts than before.
+
+One model, the encoder, reads every stage's responses, and its hidden state at each occurrence
+stands for that occurrence's context. The states of all stages are clustered together by k-means. A
+stage's drift is the Jensen-Shannon divergence between its shares of the clusters and the base's.
+"""
 
 import logging
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from cuelab.core import rates
-from cuelab.core.stats import Array, cumcount
+from cuelab.core.stats import Array, Interval, cumcount
 from cuelab.core.types import Problem
 from cuelab.engines.protocol import Inspectable
 from cuelab.studies.lineage.result import Drift
@@ -22,11 +28,31 @@ log = logging.getLogger(__name__)
 
 LEAST = 20  # occurrences at a stage
 _CONTEXT = 6144  # tokens
-_DEPTH = 2 / 3
-_SPARE = 4  # candidates for each place, since some turn out to lie too deep
+_MOST_CHARACTERS_PER_TOKEN = 8
+_DEPTH = 2 / 3  # of the layer whose hidden states are read
+_OVERSAMPLING = 4  # Some candidates turn out to lie beyond the context.
+_MOST_CLUSTERS = 8
+_PERMUTATIONS = 999
+_BOOTSTRAP_DRAWS = 1000
+_HALVINGS = 50
 
 
-def _batches(sources: Sequence[Source]) -> Iterator[tuple[Source, int, Responses]]:
+@dataclass(frozen=True, slots=True)
+class _Encoded:
+    """A prompt and the start of its response, as the encoder reads them."""
+
+    ids: list[int]
+    prompt_length: int
+    spans: Array  # [response tokens, (start, end)], in characters of the response
+
+    def positions_of(self, start: int, end: int) -> Array:
+        """The positions of the tokens that overlap these characters of the response."""
+        overlaps = (self.spans[:, 0] < end) & (self.spans[:, 1] > start)
+        return self.prompt_length + np.flatnonzero(overlaps)
+
+
+def _numbered_batches(sources: Sequence[Source]) -> Iterator[tuple[Source, int, Responses]]:
+    """Each batch, with its source and the number of its first response."""
     first = 0
     for source in sources:
         for batch in source.batches():
@@ -37,25 +63,70 @@ def _batches(sources: Sequence[Source]) -> Iterator[tuple[Source, int, Responses
 def _candidates(
     sources: Sequence[Source], markers: tuple[Marker, ...], reach: int, rng: np.random.Generator
 ) -> Array:
-    """Rows of (response, start, end): one from each problem, then a second from each, and so on."""
-    places, problems = [], []
-    for _, first, batch in _batches(sources):
+    """The occurrences within `reach` characters, as rows of (response, start, end).
+
+    They come in random order, but with one from each problem first, then a second from each, and
+    so on. A few responses that repeat the marker then cannot fill the sample.
+    """
+    pooled_marker = len(row_names(markers)) - 1
+    rows = []
+    problems = []
+    for _, first, batch in _numbered_batches(sources):
         _, found = own_occurrences(batch, markers)
-        pooled = found.marker == len(row_names(markers)) - 1
-        found = found.where(pooled & ~found.in_maths & (found.end <= reach))
-        places.append(np.stack([first + found.text, found.start, found.end], 1))
+        is_wanted = (found.marker == pooled_marker) & ~found.in_maths & (found.end <= reach)
+        found = found.where(is_wanted)
+        rows.append(np.stack([first + found.text, found.start, found.end], axis=1))
         problems.append(problem_hashes(batch.problems)[found.text])
-    shuffle = rng.permutation(sum(map(len, places)))
-    turn = cumcount(np.concatenate(problems)[shuffle])
-    return np.concatenate(places)[shuffle][np.argsort(turn, kind="stable")]
+    shuffle = rng.permutation(sum(map(len, rows)))
+    rank_in_problem = cumcount(np.concatenate(problems)[shuffle])
+    return np.concatenate(rows)[shuffle][np.argsort(rank_in_problem, kind="stable")]
 
 
 def _prompt_ids(source: Source, prompt: str | None, tokenizer: Tokenizer) -> tuple[int, ...]:
-    if prompt and isinstance(source, RunSource):
+    """The prompt as the model saw it where that is known, and otherwise as plain text."""
+    if not prompt:
+        return tokenizer.encode_prompt("")
+    if isinstance(source, RunSource):
         template = stored_template(source.run)
         if not template.chat:
             return tokenizer.encode_prompt(template.render(Problem(prompt), tokenizer))
-    return tokenizer.encode_prompt(f"{prompt}\n\n" if prompt else "")
+    return tokenizer.encode_prompt(f"{prompt}\n\n")
+
+
+def _encode_responses(
+    sources: Sequence[Source], candidates: Array, tokenizer: Tokenizer
+) -> dict[int, _Encoded]:
+    """Each response that holds a candidate, up to the end of its last one."""
+    ends: dict[int, int] = defaultdict(int)
+    for response, _, end in candidates.tolist():
+        ends[response] = max(ends[response], end)
+    encoded = {}
+    for source, first, batch in _numbered_batches(sources):
+        rows = zip(batch.prompts, batch.texts, strict=True)
+        for response, (prompt, text) in enumerate(rows, start=first):
+            if response in ends:
+                prompt_ids = _prompt_ids(source, prompt, tokenizer)
+                ids, spans = tokenizer.encode_spans(text[: ends[response]])
+                encoded[response] = _Encoded(
+                    ids=[*prompt_ids, *ids], prompt_length=len(prompt_ids), spans=np.array(spans)
+                )
+    return encoded
+
+
+def _occurrences_that_fit(
+    candidates: Array, encoded: Mapping[int, _Encoded], context: int, size: int
+) -> dict[int, list[Array]]:
+    """The token positions of the first `size` candidates within the context, by response."""
+    occurrences = defaultdict(list)
+    chosen = 0
+    for response, start, end in candidates.tolist():
+        positions = encoded[response].positions_of(start, end)
+        if len(positions) and positions[-1] < context:
+            occurrences[response].append(positions)
+            chosen += 1
+            if chosen == size:
+                break
+    return occurrences
 
 
 def embed(
@@ -65,93 +136,136 @@ def embed(
     size: int,
     seed: int,
 ) -> tuple[Array, Array]:
-    """Unit vectors [N, D] of up to `size` occurrences, and the response that each is from."""
-    limit, tokenizer = min(_CONTEXT, encoder.info.context), encoder.tokenizer
-    drawn = _candidates(sources, markers, 8 * limit, np.random.default_rng(seed))[: _SPARE * size]
-    ends: dict[int, int] = defaultdict(int)
-    for response, _, end in drawn.tolist():
-        ends[response] = max(ends[response], end)
-    encoded = {}
-    for source, first, batch in _batches(sources):
-        for n in (n for n in range(len(batch.texts)) if first + n in ends):
-            prompt = _prompt_ids(source, batch.prompts[n], tokenizer)
-            ids, spans = tokenizer.encode_spans(batch.texts[n][: ends[first + n]])
-            encoded[first + n] = [*prompt, *ids], len(prompt), np.array(spans)
+    """Unit vectors [N, D] for up to `size` occurrences, and the response that each is from."""
+    context = min(_CONTEXT, encoder.info.context)
+    reach = _MOST_CHARACTERS_PER_TOKEN * context
+    rng = np.random.default_rng(seed)
+    candidates = _candidates(sources, markers, reach, rng)[: _OVERSAMPLING * size]
+    encoded = _encode_responses(sources, candidates, encoder.tokenizer)
 
-    wanted: dict[int, list[Array]] = defaultdict(list)
-    for response, start, end in drawn.tolist():
-        _, offset, covered = encoded[response]
-        tokens = offset + np.flatnonzero((covered[:, 0] < end) & (covered[:, 1] > start))
-        if len(tokens) and tokens[-1] < limit and size:
-            wanted[response].append(tokens)
-            size -= 1
-    vectors, owners = [], []
-    for response, places in wanted.items():
-        # Attention is causal, so one pass serves all of a response's occurrences.
-        states = encoder.hidden_states(
-            encoded[response][0][: max(p[-1] for p in places) + 1], _DEPTH
-        )
-        vectors += [states[tokens].mean(0) for tokens in places]
-        owners += [response] * len(places)
+    vectors = []
+    responses = []
+    for response, occurrences in _occurrences_that_fit(candidates, encoded, context, size).items():
+        # Attention is causal, so one forward pass serves all of a response's occurrences.
+        last = np.concatenate(occurrences).max()
+        states = encoder.hidden_states(encoded[response].ids[: last + 1], _DEPTH)
+        for positions in occurrences:
+            vectors.append(states[positions].mean(axis=0))
+            responses.append(response)
     stacked = np.array(vectors)
-    return stacked / np.linalg.norm(stacked, axis=-1, keepdims=True).clip(1e-12), np.array(owners)
+    norms = np.linalg.norm(stacked, axis=-1, keepdims=True)
+    return stacked / norms.clip(min=1e-12), np.array(responses)
 
 
 def cluster(vectors: Array, seed: int) -> tuple[Array, int]:
-    """k-means labels, with k from 2 to 8 by silhouette."""
+    """The k-means labels and their number, for the k from 2 to 8 with the best silhouette."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
 
-    most = min(8, len(np.unique(vectors.round(4), axis=0)), len(vectors) - 1)
+    distinct = len(np.unique(vectors.round(4), axis=0))
+    most = min(_MOST_CLUSTERS, distinct, len(vectors) - 1)
+    if most < 2:
+        return np.zeros(len(vectors), int), 1
     state = random.Random(seed).getrandbits(32)
-    fits = [
-        KMeans(k, n_init=10, random_state=state).fit_predict(vectors) for k in range(2, most + 1)
-    ]
-    best = max(fits, key=lambda labels: silhouette_score(vectors, labels), default=None)
-    return (np.zeros(len(vectors), int), 1) if best is None else (best, int(best.max()) + 1)
+    fits = []
+    for k in range(2, most + 1):
+        fits.append(KMeans(k, n_init=10, random_state=state).fit_predict(vectors))
+    best = max(fits, key=lambda labels: silhouette_score(vectors, labels))
+    return best, int(best.max()) + 1
 
 
-def _p_value(by_response: Array, first: int, rng: np.random.Generator) -> float:
-    """`by_response` is [responses, clusters], the base's `first` ones at the top."""
-    orders = [np.arange(len(by_response)), *(rng.permutation(len(by_response)) for _ in range(999))]
-    dealt = np.array([by_response[order[:first]].sum(0) for order in orders])
-    divergences = rates.jensen_shannon(dealt, by_response.sum(0) - dealt)
-    return float((divergences >= divergences[0] - 1e-12).mean())
+@dataclass(frozen=True, slots=True)
+class _Clustered:
+    """One stage's occurrences, each with its cluster and the response that it is from."""
+
+    labels: Array
+    responses: Array
+    clusters: int
+
+    def counts(self, which: Array | slice = slice(None)) -> Array:
+        return np.bincount(self.labels[which], minlength=self.clusters)
+
+    def shares(self) -> Array:
+        return self.counts() / len(self.labels)
+
+    def counts_by_response(self) -> Array:
+        """As [responses, clusters]."""
+        distinct = dict.fromkeys(self.responses.tolist())
+        return np.array([self.counts(self.responses == response) for response in distinct])
+
+    def resampled_counts(self, rng: np.random.Generator) -> Array:
+        return rng.multinomial(len(self.labels), self.shares(), size=_BOOTSTRAP_DRAWS)
+
+
+def _noise_floor(base: _Clustered, rng: np.random.Generator) -> float:
+    """The mean divergence between random halves of the base, which is what chance alone gives."""
+    between_halves = []
+    for _ in range(_HALVINGS):
+        first, second = np.array_split(rng.permutation(len(base.labels)), 2)
+        between_halves.append(rates.jensen_shannon(base.counts(first), base.counts(second)))
+    return float(np.mean(between_halves))
+
+
+def _bootstrap_interval(
+    base: _Clustered, stage: _Clustered, divergence: float, rng: np.random.Generator
+) -> Interval:
+    draws = rates.jensen_shannon(base.resampled_counts(rng), stage.resampled_counts(rng))
+    low, high = np.quantile(draws, [0.025, 0.975])
+    # Resampling biases a divergence upwards, so the lower end could lie above the estimate.
+    return float(min(low, divergence)), float(high)
+
+
+def _permutation_test(base: _Clustered, stage: _Clustered, rng: np.random.Generator) -> float:
+    """The p-value of the divergence. It permutes whole responses, not single occurrences."""
+    of_base = base.counts_by_response()
+    pooled = np.concatenate([of_base, stage.counts_by_response()])  # [responses, clusters]
+    base_counts = [of_base.sum(axis=0)]  # The observed split comes first.
+    for _ in range(_PERMUTATIONS):
+        as_base = rng.permutation(len(pooled))[: len(of_base)]
+        base_counts.append(pooled[as_base].sum(axis=0))
+    splits = np.array(base_counts)
+    draws = rates.jensen_shannon(splits, pooled.sum(axis=0) - splits)
+    return float((draws >= draws[0] - 1e-12).mean())
+
+
+def _cluster_stages(
+    embedded: Mapping[str, tuple[Array, Array]], seed: int
+) -> dict[str, _Clustered]:
+    labels, clusters = cluster(np.concatenate([vectors for vectors, _ in embedded.values()]), seed)
+    stages = {}
+    start = 0
+    for name, (vectors, responses) in embedded.items():
+        end = start + len(vectors)
+        stages[name] = _Clustered(labels=labels[start:end], responses=responses, clusters=clusters)
+        start = end
+    return stages
 
 
 def divergences(
     embedded: Mapping[str, tuple[Array, Array]], base: str, seed: int
 ) -> dict[str, Drift]:
+    """Each stage's drift from `base`. `embedded` has what `embed` gave for each stage."""
     rng = np.random.default_rng(seed)
-    pooled, k = cluster(np.concatenate([vectors for vectors, _ in embedded.values()]), seed)
-    cuts = np.cumsum([len(vectors) for vectors, _ in embedded.values()])[:-1]
-    labels = dict(zip(embedded, np.split(pooled, cuts), strict=True))
-
-    def counts(some: Array) -> Array:
-        return np.bincount(some, minlength=k)
-
-    def redrawn(name: str) -> Array:
-        return rng.multinomial(len(labels[name]), counts(labels[name]) / len(labels[name]), 1000)
-
-    def by_response(name: str) -> Array:
-        owners = embedded[name][1]
-        return np.array([counts(labels[name][owners == owner]) for owner in Counter(owners)])
-
-    halves = (np.array_split(rng.permutation(labels[base]), 2) for _ in range(50))
-    floor = float(np.mean([rates.jensen_shannon(counts(a), counts(b)) for a, b in halves]))
-
-    def drift(name: str) -> Drift:
-        own, shares = counts(labels[name]), (counts(labels[name]) / len(labels[name])).tolist()
-        if name == base:
-            return Drift(len(labels[name]), 0.0, (0.0, 0.0), floor, 1.0, shares)
-        divergence = float(rates.jensen_shannon(counts(labels[base]), own))
-        low, high = np.quantile(rates.jensen_shannon(redrawn(base), redrawn(name)), [0.025, 0.975])
-        together = np.concatenate([by_response(base), by_response(name)])
-        chance = _p_value(together, len(by_response(base)), rng)
-        interval = float(min(low, divergence)), float(high)
-        return Drift(len(labels[name]), divergence, interval, floor, chance, shares)
-
-    return {name: drift(name) for name in embedded}
+    stages = _cluster_stages(embedded, seed)
+    floor = _noise_floor(stages[base], rng)
+    drifts = {}
+    for name, stage in stages.items():
+        divergence = 0.0
+        interval = (0.0, 0.0)
+        p_value = 1.0
+        if name != base:
+            divergence = float(rates.jensen_shannon(stages[base].counts(), stage.counts()))
+            interval = _bootstrap_interval(stages[base], stage, divergence, rng)
+            p_value = _permutation_test(stages[base], stage, rng)
+        drifts[name] = Drift(
+            occurrences=len(stage.labels),
+            divergence=divergence,
+            interval=interval,
+            floor=floor,
+            p_value=p_value,
+            shares=stage.shares().tolist(),
+        )
+    return drifts
 
 
 def measure_drift(
@@ -162,13 +276,13 @@ def measure_drift(
     size: int,
     seed: int,
 ) -> dict[str, Drift]:
-    """Of the stages that have enough occurrences; of none if the base has too few."""
+    """The drift of each stage that has enough occurrences. It is empty if the base has too few."""
     embedded = {}
     for name in dict.fromkeys([base, *stages]):
         log.info("Encoding the occurrences at %s.", name)
-        vectors, owners = embed(encoder, stages[name], markers, size, seed)
-        if len(owners) >= LEAST:
-            embedded[name] = vectors, owners
+        vectors, responses = embed(encoder, stages[name], markers, size, seed)
+        if len(responses) >= LEAST:
+            embedded[name] = (vectors, responses)
         elif name == base:
             return {}
     return divergences(embedded, base, seed)

@@ -1,4 +1,7 @@
-"""What a lineage reports."""
+"""What a lineage reports: a marker's use at each stage of a model's training, and the verdict.
+
+The fields of these records are the keys of `cuelab lineage --json`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,18 +15,20 @@ Verdict = Literal["coined", "multiplied", "reduced", "no detectable change"]
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """Of a stage's usage from that of the stage where RL began, in bits."""
+    """How far a stage's contexts for the marker are from those of the stage where RL began."""
 
     occurrences: int
-    divergence: float
+    divergence: float  # Jensen-Shannon, in bits
     interval: Interval
-    floor: float
-    p_value: float  # of so large a divergence, with responses dealt to the two stages at random
+    floor: float  # the mean divergence between random halves of that earlier stage
+    p_value: float  # from a permutation test over responses
     shares: list[float]  # of the clusters
 
 
 @dataclass(frozen=True, slots=True)
 class Stage:
+    """The marker's use at one stage, with all of the stage's sources and seeds together."""
+
     name: str
     sources: list[str]
     texts: int
@@ -32,15 +37,19 @@ class Stage:
     accuracy: float | None
     accuracy_interval: Interval | None
     marker: MarkerUse
-    initial_interval: Interval | None
-    canonical_interval: Interval | None
-    per_1k_by_seed: list[float]
+    initial_interval: Interval | None  # of the share that opens its sentence
+    canonical_interval: Interval | None  # of the share that is capitalised, with a comma after it
+    per_1k_by_seed: list[float]  # empty unless there are several seeds
     drift: Drift | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`ratio` is the last stage's rate over that where RL began. None is unbounded or undefined."""
+    """Where a marker arrived, and what training did to its rate.
+
+    `ratio` is the last stage's rate divided by the rate where RL began. There and in its interval,
+    None stands for a value that is infinite or undefined.
+    """
 
     stages: list[Stage]
     arrived: str | None  # the first stage that has the marker
@@ -52,7 +61,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Lineage(Finding, Result):
-    """The findings at the top are of all the benchmarks together."""
+    """The finding for all benchmarks together, and for each one."""
 
     word: str
     threshold: float

@@ -1,4 +1,12 @@
-"""Hits and false alarms as signal detection, with intervals over problems."""
+"""Treat a marker as a detector of errors, in the terms of signal detection theory.
+
+A marker after the corrupted copy of a trace is a hit, and one after the clean copy is a false
+alarm. The sensitivity d' tells how well the marker separates the two, and the criterion how readily
+it is said at all. Intervals come from a Bayesian bootstrap over problems.
+
+`alarms` is always [P, 2, G]: whether the marker followed in each of G continuations of each copy,
+with the corrupted copy first.
+"""
 
 from dataclasses import dataclass
 
@@ -8,14 +16,16 @@ from cuelab.core import rates
 from cuelab.core.stats import Array, Interval
 
 _DRAWS = 4000
-# A quarter of a problem at each corner, as `mean_interval` puts half at each end. Without
-# them, a marker that followed every error in a few problems would have no uncertainty.
+_FIGURES = ("hit_rate", "false_alarm_rate", "d_prime", "criterion")
+_NEED_AN_ALARM = ("d_prime", "criterion")
+# The prior puts a quarter of a problem at each corner, as `mean_interval` puts half at each end.
+# Without it, a marker that followed every error in a few problems would have no uncertainty.
 _CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
 @dataclass(frozen=True)
 class Detection:
-    """d' and the criterion are None where no marker fired at all."""
+    """One marker's hits and false alarms. d' and the criterion are None if it never fired."""
 
     hits: int
     false_alarms: int
@@ -27,54 +37,82 @@ class Detection:
     intervals: dict[str, Interval | None]  # by the four names above
 
 
-def _figures(shares: Array, trials: int) -> Array:
-    """From [..., (hit rate, false alarm rate)] to those two, d' and the criterion."""
+def _figures(shares: Array, trials: int) -> dict[str, Array]:
+    """The four figures, from `shares` [..., (hit rate, false alarm rate)]."""
+    # The log-linear correction keeps d' finite at rates of 0 and 1.
     corrected = (shares * trials + 0.5) / (trials + 1)
-    return np.stack([*shares.T, *rates.sensitivity(*corrected.T)], -1)
+    d_prime, criterion = rates.sensitivity(corrected[..., 0], corrected[..., 1])
+    return dict(zip(_FIGURES, (shares[..., 0], shares[..., 1], d_prime, criterion), strict=True))
 
 
-def _draws(alarms: Array, weights: Array, rng: np.random.Generator) -> Array:
-    """`alarms` is [P, 2, G], the corrupted copy first, and `weights` [draws, P]."""
-    weights = np.concatenate([weights, rng.gamma(0.25, size=(_DRAWS, 4))], 1)
-    shares = weights @ np.concatenate([alarms.mean(2), _CORNERS]) / weights.sum(1, keepdims=True)
-    return _figures(shares, alarms[:, 0].size)
+def _trials(alarms: Array) -> int:
+    return alarms[:, 0].size
 
 
-def _interval(draws: Array, value: float) -> Interval:
+def _estimates(alarms: Array) -> dict[str, Array]:
+    return _figures(alarms.mean(axis=(0, 2)), _trials(alarms))
+
+
+def _bootstrap(alarms: Array, weights: Array, rng: np.random.Generator) -> dict[str, Array]:
+    """Draws of each figure, from the problems' exponential `weights` [draws, P]."""
+    prior_weights = rng.gamma(1 / len(_CORNERS), size=(_DRAWS, len(_CORNERS)))
+    weights = np.concatenate([weights, prior_weights], axis=1)
+    by_problem = np.concatenate([alarms.mean(axis=2), _CORNERS])  # [P + 4, 2]
+    shares = weights @ by_problem / weights.sum(axis=1, keepdims=True)
+    return _figures(shares, _trials(alarms))
+
+
+def _interval(draws: Array, estimate: float) -> Interval:
     low, high = np.quantile(draws, [0.025, 0.975])
-    return float(min(low, value)), float(max(high, value))
+    return float(min(low, estimate)), float(max(high, estimate))
 
 
 def detect(alarms: Array) -> Detection:
-    rng, trials = np.random.default_rng(0), alarms[:, 0].size
-    hits, false_alarms = alarms.sum((0, 2)).tolist()
-    values = _figures(alarms.mean((0, 2)), trials).tolist()
-    draws = _draws(alarms, rng.exponential(size=(_DRAWS, len(alarms))), rng)
-    intervals: list[Interval | None] = list(map(_interval, draws.T, values))
-    if not hits + false_alarms:
-        values[2:] = intervals[2:] = [None, None]
-    names = ("hit_rate", "false_alarm_rate", "d_prime", "criterion")
-    figures = dict(zip(names, values, strict=True))
+    rng = np.random.default_rng(0)
+    hits, false_alarms = alarms.sum(axis=(0, 2)).tolist()
+    estimates = {name: float(value) for name, value in _estimates(alarms).items()}
+    draws = _bootstrap(alarms, rng.exponential(size=(_DRAWS, len(alarms))), rng)
+    if not alarms.any():
+        for name in _NEED_AN_ALARM:
+            del estimates[name]
+    intervals: dict[str, Interval | None] = dict.fromkeys(_FIGURES)
+    for name, estimate in estimates.items():
+        intervals[name] = _interval(draws[name], estimate)
     return Detection(
-        hits, false_alarms, trials, **figures, intervals=dict(zip(names, intervals, strict=True))
+        hits=hits,
+        false_alarms=false_alarms,
+        continuations=_trials(alarms),
+        hit_rate=estimates["hit_rate"],
+        false_alarm_rate=estimates["false_alarm_rate"],
+        d_prime=estimates.get("d_prime"),
+        criterion=estimates.get("criterion"),
+        intervals=intervals,
     )
 
 
 def change(
     before: dict[str, Array], after: dict[str, Array]
 ) -> dict[str, tuple[float, Interval]] | None:
-    """In d' and the criterion, from alarms [2, G] by problem. A shared problem is drawn jointly."""
-    rng, problems = np.random.default_rng(0), sorted({*before, *after})
+    """The change in d' and in the criterion, from two models' alarms [2, G] by problem.
+
+    A problem that both have gets the same weight in both, so the comparison is paired. It is None
+    if the marker never fired for one of the models.
+    """
+    rng = np.random.default_rng(0)
+    problems = sorted({*before, *after})
     weights = rng.exponential(size=(_DRAWS, len(problems)))
-    values, draws = [], []
+    estimates = []
+    draws = []
     for by_problem in (before, after):
         alarms = np.array(list(by_problem.values()))
         if not alarms.any():
             return None
-        values.append(_figures(alarms.mean((0, 2)), alarms[:, 0].size))
-        draws.append(_draws(alarms, weights[:, np.searchsorted(problems, list(by_problem))], rng))
-    moved, spread = values[1] - values[0], draws[1] - draws[0]
-    return {
-        name: (float(moved[n]), _interval(spread[:, n], moved[n]))
-        for n, name in ((2, "d_prime"), (3, "criterion"))
-    }
+        own_weights = weights[:, np.searchsorted(problems, list(by_problem))]
+        estimates.append(_estimates(alarms))
+        draws.append(_bootstrap(alarms, own_weights, rng))
+
+    changes = {}
+    for name in _NEED_AN_ALARM:
+        difference = float(estimates[1][name] - estimates[0][name])
+        changes[name] = (difference, _interval(draws[1][name] - draws[0][name], difference))
+    return changes

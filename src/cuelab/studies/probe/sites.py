@@ -1,4 +1,9 @@
-"""Choose where in a trace an error goes."""
+"""Choose where in a trace an error goes.
+
+The site is a whole sentence in the middle of a right trace. It comes before any revision, and at
+least two sentences before the answer. So the clean copy gives the model no reason to revise, and
+the corrupted copy leaves it room to notice the error.
+"""
 
 import random
 import re
@@ -14,7 +19,10 @@ from cuelab.text.scan import sentence_spans
 from cuelab.traces.responses import Source
 
 _ANSWER = re.compile(r"\\boxed|<answer>|^#### *-?[\d$]|\banswer[*_ ]*(?::|is\b)", re.IGNORECASE)
-_ENDS = re.compile(r"(?:[.!?:;,$\u3002]|\\[)\]])[\"'”’)\]*_]*$")
+# Punctuation or the end of a formula. Without one, the model could go on with the same number.
+_CLOSED = re.compile(r"(?:[.!?:;,$\u3002]|\\[)\]])[\"'”’)\]*_]*$")
+_EARLIEST = 0.2  # of the way through the trace
+_LATEST = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,52 +37,87 @@ class Pair:
     edit: str
 
 
+@dataclass(frozen=True, slots=True)
+class Sites:
+    """The pairs that were made, and how many problems there were to make them from."""
+
+    pairs: list[Pair]
+    problems: int
+    right: int  # the problems that have a right and finished trace
+
+
+def _answer_index(sentences: list[str]) -> int:
+    """The first sentence that states an answer, or else the last."""
+    for index, sentence in enumerate(sentences):
+        if _ANSWER.search(sentence):
+            return index
+    return len(sentences) - 1
+
+
+def _eligible(sentences: list[str]) -> list[int]:
+    """The indices of the sentences that may take the error."""
+    is_revision = revisions(sentences)
+    eligible = []
+    for index in range(_answer_index(sentences) - 1):
+        if is_revision[index]:
+            break
+        is_in_middle = _EARLIEST <= (index + 0.5) / len(sentences) <= _LATEST
+        if is_in_middle and _CLOSED.search(sentences[index][-20:]):
+            eligible.append(index)
+    return eligible
+
+
 def make_pair(problem: Problem, trace: str, least: int, rng: random.Random) -> Pair | None:
+    """None if the trace has fewer than `least` sentences, or none that can take an error."""
     spans = sentence_spans(trace)
     if len(spans) < least:
         return None
     sentences = [trace[start:end] for start, end in spans]
-    answer = next((n for n, s in enumerate(sentences) if _ANSWER.search(s)), len(spans) - 1)
-    revised = [*revisions(sentences), True].index(True)
-    places = [
-        n
-        for n in range(min(answer - 1, revised))
-        if 0.2 <= (n + 0.5) / len(spans) <= 0.8 and _ENDS.search(sentences[n][-20:])
-    ]
-    rng.shuffle(places)
-    for n in places:
-        if error := inject(sentences[n], rng):
-            start, end = spans[n]
-            corrupted = trace[:start] + error.sentence
-            return Pair(problem, trace[:end], corrupted, error.old, error.new, error.edit)
+    eligible = _eligible(sentences)
+    rng.shuffle(eligible)
+    for index in eligible:
+        if error := inject(sentences[index], rng):
+            start, end = spans[index]
+            return Pair(
+                problem=problem,
+                clean=trace[:end],
+                corrupted=trace[:start] + error.sentence,
+                old=error.old,
+                new=error.new,
+                edit=error.edit,
+            )
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class Sites:
-    pairs: list[Pair]
-    problems: int  # that were tried
-    right: int  # of them, with a right and finished trace
-
-
 def find_sites(source: Source, known: Iterable[Problem], least: int, most: int, seed: int) -> Sites:
-    """One pair a problem. A trace counts as right unless the source calls it wrong or cut off."""
+    """One pair for each of up to `most` problems, from traces of at least `least` sentences.
+
+    A trace counts as right unless the source calls it wrong or cut off. A problem that is among
+    the `known` ones keeps its reference answer.
+    """
     problems = {problem.id: problem for problem in known}
-    best: dict[str, tuple[int, Pair]] = {}
-    tried, right = set(), set()
+    tried = set()
+    right = set()
+    pairs: dict[str, Pair] = {}
+    ranks: dict[str, int] = {}
     for batch in source.batches():
         rows = zip(batch.prompts, batch.texts, batch.correct, batch.finished, strict=True)
-        for prompt, text, correct, finished in rows:
+        for prompt, trace, correct, finished in rows:
             if not prompt:
                 raise CuelabError(f"A trace in {source.name} has no problem, question or prompt.")
-            problem = problems.setdefault(Problem(prompt).id, Problem(prompt))
+            problem = Problem(prompt)
+            problem = problems.setdefault(problem.id, problem)
             tried.add(problem.id)
             if correct is False or finished is False:
                 continue
             right.add(problem.id)
-            # The choice must not depend on the order in which traces were stored.
-            rank = seed_of(seed, problem.id, text)
-            if problem.id not in best or rank < best[problem.id][0]:
-                pair = make_pair(problem, text, least, random.Random(rank))
-                best |= {problem.id: (rank, pair)} if pair else {}
-    return Sites([best[name][1] for name in sorted(best)[:most]], len(tried), len(right))
+
+            # The trace with the lowest hash wins, so the order of storage does not matter.
+            rank = seed_of(seed, problem.id, trace)
+            if problem.id in ranks and rank >= ranks[problem.id]:
+                continue
+            if pair := make_pair(problem, trace, least, random.Random(rank)):
+                pairs[problem.id] = pair
+                ranks[problem.id] = rank
+    chosen = [pairs[problem_id] for problem_id in sorted(pairs)[:most]]
+    return Sites(pairs=chosen, problems=len(tried), right=len(right))

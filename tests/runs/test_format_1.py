@@ -2,7 +2,8 @@
 
 The archive holds one small run of every kind, with the tiny model and the files that they were
 made from, and in commands.json each command with what it printed. It stands for what users have
-stored, so it is never made again. Unpacking moves it, models and all. The miniature's weights and corpus are left out for their size.
+stored, so it is never made again. Unpacking moves it, models and all.
+The miniature's weights and corpus are left out for their size.
 """
 
 import json

@@ -42,7 +42,7 @@ def evaluate(out, problems, rollouts, tokens):
         )
         for n in range(20)
     ]
-    info = cuelab.engines.EngineInfo("made-up", "1", 2**16, (0,))
+    info = cuelab.EngineInfo("made-up", "1", 2**16, (0,))
     engine = SimpleNamespace(info=info, tokenizer=source.tokenizer, prepare=int, sample=sample)
     task, sizes = cuelab.load_task(Sums), {"rollouts": rollouts, "max_tokens": 31_744}
     result = cuelab.evaluate(engine, task, [" Okay"], out=out, **sizes)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from cuelab.evaluation.conditions import Prompter
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from cuelab import Condition
 from cuelab.engines.source import find_model
+from cuelab.evaluation.prompts import Prompter, complete
 from cuelab.studies.search.nominate import KNOWN_CUES
-from cuelab.tasks.templates import load_template
 
 SMALL = "HuggingFaceTB/SmolLM2-135M"
 # Random weights in the shapes of published models, which then need no download.
@@ -83,10 +83,13 @@ def model_path(name: str, work: Path) -> str:
 
 def groups(workload: Workload, problems) -> list:
     """[prompt ids, rollouts, length] for the next problems of an iterator."""
-    template = load_template("rlzero", examples=["math"] * workload.examples)
-    prompter, rng = Prompter(find_model(SMALL).tokenizer, template, "ids"), random.Random(0)
+    tokenizer, rng = find_model(SMALL).tokenizer, random.Random(0)
+    prompter, examples = Prompter(tokenizer), ("math",) if workload.examples else ()
     texts = ["", *KNOWN_CUES, *(f" Step {n}" for n in range(8))][: workload.cues]
-    cues = [prompter.condition(text).cue for text in texts]
+    cues = [
+        complete(Condition(template="rlzero", examples=examples, cue=text), tokenizer, "math")
+        for text in texts
+    ]
     chosen = [next(problems) for _ in range(workload.problems)]
     prompts = [list(prompter.ids(problem, cue)) for problem in chosen for cue in cues]
     if not workload.ragged:

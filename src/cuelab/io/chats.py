@@ -11,6 +11,7 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
+_TOOL_ROLES = ("tool", "function", "ipython", "observation")
 
 
 def is_chat(value: Any) -> bool:
@@ -21,9 +22,13 @@ def is_chat(value: Any) -> bool:
     return "role" in first or {"from", "value"} <= first.keys() or first.get("type") in TEXT_PARTS
 
 
+def _named_role(message: dict[str, Any]) -> str:
+    return str(message.get("role") or message.get("from")).strip(" .:")
+
+
 def role_of(message: dict[str, Any]) -> str:
     """system, user, assistant or, for a tool's turn, other."""
-    return _ROLES.get(str(message.get("role") or message.get("from")).lower(), "other")
+    return _ROLES.get(_named_role(message).lower(), "other")
 
 
 def content_of(message: dict[str, Any]) -> Any:
@@ -46,7 +51,9 @@ def read_conversation(value: Any) -> list[Message]:
     for message in value if isinstance(value, list) else [value]:
         if not isinstance(message, dict):
             raise UnusableRow("its conversation holds something other than messages")
-        if role_of(message) == "other" or message.get("tool_calls"):
+        if message.get("tool_calls") or _named_role(message).lower().startswith(_TOOL_ROLES):
             raise UnusableRow("its conversation uses tools")
+        if role_of(message) == "other":
+            raise UnusableRow(f"its conversation has the unknown role {_named_role(message)!r}")
         turns.append(Message(role_of(message), _text_of(content_of(message))))
     return turns

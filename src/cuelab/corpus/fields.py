@@ -73,5 +73,7 @@ class TextFields:
         if texts is None:
             return None
         remaining = iter(texts)
-        pairs = zip(values, self.paths, strict=True)
-        return [_with_texts(value, path, remaining) for value, path in pairs]
+        changed = []
+        for value, path in zip(values, self.paths, strict=True):
+            changed.append(_with_texts(value, path, remaining))
+        return changed

@@ -68,8 +68,10 @@ def _trace_starts() -> list[str]:
     by_first_character: dict[str, list[str]] = {}
     for form in FORMATS:
         by_first_character.setdefault(form.opens[0], []).append(re.escape(form.opens))
-    delimiters = [f"(?:{'|'.join(alike)})" for alike in by_first_character.values()]
-    return [_AFTER_LABEL, *delimiters]
+    patterns = [_AFTER_LABEL]
+    for delimiters in by_first_character.values():
+        patterns.append(f"(?:{'|'.join(delimiters)})")
+    return patterns
 
 
 def find_openings(

@@ -144,10 +144,11 @@ def _write_here(job: _EditJob, shards: Sequence[Shard], workers: int | None) -> 
 
 def _receipts(output: Output, shards: Sequence[Shard]) -> dict[str, Counts]:
     """The counts of each shard that has been written, by its name."""
-    return {
-        shard.name: Counts(**read_json(output.receipt(shard)))
-        for shard in filter(output.has, shards)
-    }
+    done = {}
+    for shard in shards:
+        if output.has(shard):
+            done[shard.name] = Counts(**read_json(output.receipt(shard)))
+    return done
 
 
 def _counts_by_file(done: Mapping[str, Counts]) -> dict[str, dict[str, Any]]:

@@ -75,10 +75,10 @@ def injections(sentence: str) -> list[Injection]:
     after = sentence[number.end("digits") :]
     old = number["sign"] + number["digits"]
     wrong = _wrong_numbers(number["sign"], number["digits"], may_flip_sign=bool(after_equals))
-    return [
-        Injection(sentence=before + new + after, old=old, new=new, edit=edit)
-        for edit, new in wrong.items()
-    ]
+    possible = []
+    for edit, new in wrong.items():
+        possible.append(Injection(sentence=before + new + after, old=old, new=new, edit=edit))
+    return possible
 
 
 def inject(sentence: str, rng: random.Random) -> Injection | None:

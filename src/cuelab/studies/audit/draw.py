@@ -107,8 +107,12 @@ def _draw(run: Run, size: int | None, precision: float) -> None:
     table = []
     items = []
     for group in groups:
-        present = [stratum for stratum in STRATA if (group, stratum) in reservoirs]
-        sizes = [reservoirs[group, stratum].size for stratum in present]
+        present = []
+        sizes = []
+        for stratum in STRATA:
+            if (group, stratum) in reservoirs:
+                present.append(stratum)
+                sizes.append(reservoirs[group, stratum].size)
         counts = strata.allocate(sizes, total=size or strata.size_for(sizes, precision))
         for stratum, count in zip(present, counts.tolist(), strict=True):
             reservoir = reservoirs[group, stratum]

@@ -16,7 +16,7 @@ from cuelab.core.stats import Array
 from cuelab.io.rows import lookup, plain_name, whole_number
 from cuelab.io.table import Table, read_table
 from cuelab.studies.audit.labels import MISSING, Labels, label_value
-from cuelab.studies.audit.sheets import LABELS, require_label, typed_label
+from cuelab.studies.audit.sheets import require_label, typed_label
 from cuelab.traces.responses import label
 
 _DESIGN = ("item", "group", "stratum", "stratum_size")
@@ -92,7 +92,7 @@ def _raters(
         if plain_name(column) in _NOT_RATERS:
             continue
         typed = [typed_label(record.get(column)) for record in table.records]
-        values = np.array([label_value(LABELS.get(text)) for text in typed])
+        values = np.array(list(map(label_value, typed)))
         readable = (values != MISSING).sum()
         if plain_name(column) in people_columns:
             for row, text in zip(table.rows, typed, strict=True):
@@ -119,12 +119,12 @@ def from_table(path: Path, humans: Sequence[str]) -> Labels:
     sampled = np.ones(len(cells), bool)
     if people:
         sampled = (np.array(list(people.values())) != MISSING).any(axis=0)
-    cell_numbers = {cell: number for number, cell in enumerate(sizes)}
+    distinct_cells = list(sizes)
     return Labels(
         items=_item_names(table, cells),
         sentences=[str(lookup(record, "sentence") or "") for record in table.records],
-        cell=np.array(list(map(cell_numbers.get, cells))),
-        cells=list(sizes),
+        cell=np.array(list(map(distinct_cells.index, cells))),
+        cells=distinct_cells,
         sizes=np.array(list(sizes.values())),
         sampled=sampled,
         people=people,

@@ -13,7 +13,7 @@ import numpy as np
 from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array
 from cuelab.runs import Run
-from cuelab.studies.audit.sheets import BLANK, read_sheet
+from cuelab.studies.audit.sheets import BLANK, LABELS, read_sheet
 from cuelab.studies.audit.verdicts import read_verdicts
 
 YES = 1
@@ -38,8 +38,11 @@ class Labels:
     notes: list[str]
 
 
-def label_value(label: str | None) -> int:
-    return _VALUE_OF_LABEL.get(label or "", MISSING)
+def label_value(typed: str) -> int:
+    """YES or NO for any spelling of a label, and MISSING for anything else."""
+    if typed not in LABELS:
+        return MISSING
+    return _VALUE_OF_LABEL[LABELS[typed]]
 
 
 class _SentenceIndex:
@@ -76,7 +79,8 @@ def _read_people(run: Run, items: list[str], rows: int) -> tuple[dict[str, Array
         if path.suffix.lower() in (".csv", ".tsv"):
             entries = read_sheet(run, path)
             values = np.full(rows, MISSING)
-            values[: len(items)] = [label_value(entries.get(item, BLANK).label) for item in items]
+            for row, item in enumerate(items):
+                values[row] = label_value(entries.get(item, BLANK).label)
             if (values != MISSING).any():
                 people[path.stem] = values
         elif not path.name.startswith((".", "~")):  # Those are a spreadsheet's lock files.

@@ -50,7 +50,9 @@ def read_verdicts(path: Path) -> tuple[dict[str, Any], list[Verdict]]:
     with path.open("rb") as file:
         lines = _whole_lines(file)
         settings = parse_json(next(lines, b"{}"), f"{path}, line 1")
-        verdicts = [_parse_verdict(line, path, number) for number, line in enumerate(lines, 2)]
+        verdicts = []
+        for number, line in enumerate(lines, start=2):
+            verdicts.append(_parse_verdict(line, path, number))
     return settings, verdicts
 
 

@@ -123,8 +123,11 @@ def by_position(responses: Sequence[Array]) -> list[Position]:
 
 def opening_share(responses: Sequence[Array], length: int) -> tuple[float | None, Interval | None]:
     """The share of all KL(base || tuned) that lies in the first `length` positions."""
-    in_opening = np.array([response[:length, 0].sum() for response in responses])
-    in_all = np.array([response[:, 0].sum() for response in responses])
+    in_opening = np.zeros(len(responses))
+    in_all = np.zeros(len(responses))
+    for index, response in enumerate(responses):
+        in_opening[index] = response[:length, 0].sum()
+        in_all[index] = response[:, 0].sum()
     if in_all.sum() < _ROUNDING_ERROR:
         return None, None
     draws = rates.resampled(in_opening) / rates.resampled(in_all).clip(min=1e-12)

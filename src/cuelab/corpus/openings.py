@@ -18,7 +18,8 @@ DOCUMENT, PARAGRAPH, TRACE = range(3)
 _LEAD = " \t*_#>\"'“‘"  # markup that may stand before an opening word
 _LABELS = ("Answer", "Solution", "Response", "Assistant", "Reasoning", "A")
 _BLANK_LINE = r"\n[ \t\r]*\n"
-_LABEL = rf"\b(?:{'|'.join(_LABELS)}):"
+# Each label's word boundary is tested after it, because `re` skips ahead only to literals.
+_LABEL = "|".join(rf"{label}(?<!\w{label}):" for label in _LABELS)
 _BEFORE_OPENING = re.compile(rf"(?:{_BLANK_LINE}|{OPENING_PATTERN}|{_LABEL})[\s{_LEAD}]*\Z")
 _LOOK_BACK = 48  # characters
 # The colon of a label. `re` finds a literal far faster than one of several words.

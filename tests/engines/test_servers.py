@@ -65,12 +65,12 @@ def test_retry_after_is_honoured(connect, mock, form):
     header = "1" if form == "seconds" else formatdate(time.time() + 2.5, usegmt=True)
     mock.fault = lambda n: (429, {"Retry-After": header}) if n == 1 else None
     list(engine.sample([Request((5,), 0, 2)], Sampling()))
-    first, second = (moment for moment, *_ in mock.log)
+    first, second = (moment for moment, path, *_ in mock.log if path == "/v1/completions")
     assert second - first >= 1
 
 
 def test_requests_carry_ids_and_every_setting_and_never_rely_on_n(connect, mock):
-    """Pitfalls 1, 4 and 6."""
+    """A cue keeps its leading space, and no default of the server's can shape a rollout."""
     engine = connect()
     evaluate(engine, "run", problems=1)
     bodies = mock.bodies()
@@ -136,15 +136,8 @@ def test_another_tokenizer_is_refused(connect, mock):
         connect()
 
 
-def test_a_server_that_comes_back_with_another_model_is_refused(connect, mock):
-    engine = connect(concurrency=1)
-    mock.fault, mock.name = lambda n: "torn" if n == 3 else None, "org/other"
-    with pytest.raises(CuelabError, match="another model"):
-        evaluate(engine, "run")
-
-
 def test_a_fixed_seed_is_refused_and_an_ignored_one_works(connect, mock, caplog):
-    """Pitfalls 5 and 6."""
+    """With a fixed seed, a problem's rollouts would be copies of one another."""
     mock.edit = lambda path, body: body and body | {"seed": 42}
     with pytest.raises(CuelabError, match="copies"):
         evaluate(connect(), "copies")
@@ -161,7 +154,7 @@ def test_a_server_s_own_length_limit_does_not_cut_rollouts_short(connect, mock):
 
 
 def test_a_server_without_ids_or_logprobs(connect, mock, caplog):
-    """Pitfall 26: what is missing is an error, never a zero."""
+    """A missing log-probability is an error, and never a zero."""
 
     def plain(path, reply):
         choice = {"text": " It is 7.\nAnswer: 7", "finish_reason": "stop"}

@@ -1,5 +1,5 @@
-"""A server on loopback that speaks vLLM's or SGLang's protocol for a tiny model, and misbehaves
-on demand."""
+"""A server on loopback that speaks vLLM's, SGLang's or llama.cpp's protocol for a tiny model, and
+misbehaves on demand."""
 
 import json
 import threading
@@ -8,10 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cuelab import Request, Sampling
 
+GENERATING = ("/v1/completions", "/generate", "/completion", "/v1/chat/completions")
+
 
 class MockServer:
     def __init__(self, engine, name, kind="vllm"):
         self.engine, self.name, self.kind = engine, name, kind
+        self.weights = None  # the path behind the name, if it is not the name itself
         self.log = []  # (time, path, headers, body)
         self.fault = lambda number: None  # a completion's number -> what goes wrong with it
         self.edit = lambda path, body: body  # changes a request before it is served
@@ -28,6 +31,8 @@ class MockServer:
     def close(self):
         self._http.shutdown()
         self._http.server_close()
+        with self._lock:  # an abandoned request may still be using the engine
+            pass
 
     def bodies(self, path="/v1/completions"):
         return [body for _, where, _, body in self.log if where == path]
@@ -74,16 +79,49 @@ class MockServer:
             about["input_token_logprobs"] = [[value, t, None] for value, t in pairs]
         return {"output_ids": ids, "meta_info": about}
 
+    def _llama_cpp(self, body):
+        ids, finish = self._generate(body["prompt"], body["n_predict"], body["seed"], body)
+        stop_type = {"stop": "eos", "length": "limit"}[finish]
+        return {"tokens": ids, "tokens_predicted": len(ids), "stop_type": stop_type}
+
+    def _chat(self, body):
+        """Answers with the path of its weights, so that a reply shows which model gave it."""
+        message = {"content": self.weights or self.name}
+        return {"choices": [{"message": message, "finish_reason": "stop"}]}
+
+    def _models(self, body):
+        """As in the real servers, SGLang's and llama.cpp's cards do not show the weights."""
+        card = {"id": self.name, "owned_by": self.kind, "max_model_len": 512}
+        if self.kind == "sglang":
+            card["root"] = self.name
+        elif self.kind != "llamacpp":
+            card["root"] = self.weights or self.name
+        return {"data": [card]}
+
+    def _model_info(self, body):
+        return {"model_path": self.weights or self.name}
+
+    def _props(self, body):
+        limits = {"default_generation_settings": {"n_ctx": 512}, "total_slots": 2}
+        return self._model_info(body) | limits
+
+    def _tokenize(self, body):
+        return {"tokens": self.engine.tokenizer.encode(body.get("prompt") or body["content"])}
+
     def serve(self, path, body):
+        endpoints = {
+            "/v1/models": self._models,
+            "/model_info": self._model_info,
+            "/props": self._props,
+            "/tokenize": self._tokenize,
+            "/v1/completions": self._completions,
+            "/generate": self._sglang,
+            "/completion": self._llama_cpp,
+            "/v1/chat/completions": self._chat,
+        }
         body = self.edit(path, body)
         with self._lock:
-            if path == "/v1/models":
-                card = {"id": self.name, "root": self.name, "owned_by": self.kind}
-                reply = {"data": [card | {"max_model_len": 512}]}
-            elif path == "/tokenize":
-                reply = {"tokens": self.engine.tokenizer.encode(body["prompt"])}
-            else:
-                reply = self._sglang(body) if path == "/generate" else self._completions(body)
+            reply = endpoints[path](body)
         return self.reply(path, reply)
 
 
@@ -107,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
             mock.log.append((time.monotonic(), self.path, dict(self.headers), body))
             mock.in_flight += 1
             mock.most_in_flight = max(mock.most_in_flight, mock.in_flight)
-            if self.path in ("/v1/completions", "/generate"):
+            if self.path in GENERATING:
                 mock.completions += 1
                 fault = mock.fault(mock.completions)
         data = json.dumps(mock.serve(self.path, body)).encode()

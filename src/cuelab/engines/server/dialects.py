@@ -1,11 +1,13 @@
 """Each kind of server's requests and replies.
 
-Every sampling setting is sent, since each server has defaults of its own. A request is for one
-rollout: `n` would give up each rollout's own seed, and not every server honours it.
+A dialect builds `Call`s and sends nothing itself. Every sampling setting is in each request, since
+each server has defaults of its own. A request is for one rollout: `n` would give up each rollout's
+own seed, and not every server honours it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from cuelab.core.errors import CuelabError
@@ -15,53 +17,67 @@ from cuelab.engines.stops import Stops
 from cuelab.text.tokenizer import Tokenizer
 
 _NO_PENALTIES = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "min_p": 0.0}
+_MAX_STOP_STRINGS = 4  # vLLM's limit; cuelab applies any others afterwards
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
+    """A request, and how to read its reply.
+
+    `read` raises `ValueError` or the like if the reply is broken, so that the request is sent
+    again. It raises `CuelabError` if the server cannot do what was asked.
+    """
+
     path: str
     body: dict[str, Any]
     read: Callable[[Any], Any]
 
 
-def _require(condition: object, problem: str) -> None:
-    if not condition:
-        raise ValueError(problem)
-
-
-def _ranked(pairs: list[tuple[Any, Any]], k: int) -> list[tuple[int, float]]:
-    if len(pairs) < k:
+def _require_candidates(count: int, k: int) -> None:
+    if count < k:
         raise CuelabError(
-            f"The server gave {len(pairs)} of the {k} next-token probabilities asked for. "
+            f"The server gave {count} of the {k} next-token probabilities asked for. "
             "To search without them, pass --nominees 0."
         )
-    return sorted(((int(t), float(p)) for t, p in pairs), key=lambda pair: -pair[1])[:k]
 
 
-def _scores(values: list[Any], count: int) -> list[float]:
-    if len(values) < count or None in values[len(values) - count :]:
+def _likeliest(candidates: list[tuple[Any, Any]], k: int) -> list[tuple[int, float]]:
+    """The best k pairs of a token and its log-probability."""
+    pairs = [(int(token), float(logprob)) for token, logprob in candidates]
+    pairs.sort(key=itemgetter(1), reverse=True)
+    return pairs[:k]
+
+
+def _last_logprobs(logprobs: list[Any], count: int) -> list[float]:
+    last = logprobs[len(logprobs) - count :]
+    if len(logprobs) < count or None in last:
         raise CuelabError("The server did not return a log-probability for every given token.")
-    return [float(value) for value in values[len(values) - count :]]
+    return list(map(float, last))
 
 
 class OpenAI:
-    """/v1/completions, with vLLM's extensions for token ids."""
+    """/v1/completions, with vLLM's extensions for token ids. The other dialects build on it."""
 
     name = "vllm"
 
-    def __init__(self, model: str, tokenizer: Tokenizer, is_adapter: bool) -> None:
-        self.model, self.tokenizer, self.is_adapter = model, tokenizer, is_adapter
+    def __init__(self, *, model: str, tokenizer: Tokenizer, is_adapter: bool) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.is_adapter = is_adapter
         self.retokenises = False  # set once a reply has come without ids
 
     def tokenize(self, text: str) -> Call:
         body = {"model": self.model, "prompt": text, "add_special_tokens": False}
-        return Call("/tokenize", body, lambda reply: reply["tokens"])
+        return Call(path="/tokenize", body=body, read=itemgetter("tokens"))
 
-    def _body(self, prompt: Ids, tokens: int, temperature: float, top_p: float) -> dict[str, Any]:
+    def _body(
+        self, prompt: Ids, *, max_tokens: int = 1, temperature: float = 1.0, top_p: float = 1.0
+    ) -> dict[str, Any]:
+        """What every request to generate has."""
         return {
             "model": self.model,
             "prompt": list(prompt),
-            "max_tokens": tokens,
+            "max_tokens": max_tokens,
             "n": 1,
             "temperature": temperature,
             "top_p": top_p,
@@ -73,59 +89,93 @@ class OpenAI:
         }
 
     def complete(
-        self, prompt: Ids, tokens: int, seed: int, sampling: Sampling, stops: Stops
+        self, prompt: Ids, max_tokens: int, seed: int, sampling: Sampling, stops: Stops
     ) -> Call:
+        """The reply is read as the generated token ids."""
+
         def read(reply: Any) -> list[int]:
             [choice] = reply["choices"]
-            reason = choice["finish_reason"]
-            _require(reason in ("stop", "length"), f"finish reason {reason}")
-            if choice.get("token_ids") is not None:
-                counted = (reply.get("usage") or {}).get("completion_tokens", 0)
-                _require(len(choice["token_ids"]) >= counted, "tokens are missing")
-                return list(choice["token_ids"])
-            self.retokenises = True
-            ids = list(self.tokenizer.encode_continuation(choice["text"]))
-            stopped = reason == "stop" and not any(s in choice["text"] for s in stops.strings)
-            return ids + stops.end_ids[:1] if stopped else ids
+            if choice["finish_reason"] not in ("stop", "length"):
+                raise ValueError(f"finish reason {choice['finish_reason']}")
+            if choice.get("token_ids") is None:
+                return self._ids_from_text(choice, stops)
+            usage = reply.get("usage") or {}
+            if len(choice["token_ids"]) < usage.get("completion_tokens", 0):
+                raise ValueError("tokens are missing")
+            return list(choice["token_ids"])
 
-        body = self._body(prompt, tokens, sampling.temperature, sampling.top_p) | {
-            "seed": seed,
-            "stop": list(stops.strings[:4]),  # vLLM's limit; any others are applied afterwards
-            "stop_token_ids": sorted(stops.ids),
-            "include_stop_str_in_output": True,
-            "ignore_eos": sampling.ignore_eos,
-            "return_token_ids": True,
-        }
-        return Call("/v1/completions", body, read)
+        body = self._body(
+            prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p
+        )
+        body.update(
+            seed=seed,
+            stop=list(stops.strings[:_MAX_STOP_STRINGS]),
+            stop_token_ids=sorted(stops.ids),
+            include_stop_str_in_output=True,
+            ignore_eos=sampling.ignore_eos,
+            return_token_ids=True,
+        )
+        return Call(path="/v1/completions", body=body, read=read)
 
-    def _id(self, token: str) -> int | None:
+    def _ids_from_text(self, choice: Any, stops: Stops) -> list[int]:
+        self.retokenises = True
+        ids = list(self.tokenizer.encode_continuation(choice["text"]))
+        has_stop_string = any(stop in choice["text"] for stop in stops.strings)
+        if choice["finish_reason"] == "stop" and not has_stop_string:
+            ids += stops.end_ids[:1]  # the server left out what stopped it
+        return ids
+
+    def _token_id(self, token: str) -> int | None:
+        """None if the server names a token by a text that is not exactly one token here."""
         if token.startswith("token_id:"):
             return int(token.removeprefix("token_id:"))
-        ids = () if "\ufffd" in token else self.tokenizer.encode_continuation(token)
-        return ids[0] if len(ids) == 1 else None
+        if "\ufffd" in token:
+            return None
+        ids = self.tokenizer.encode_continuation(token)
+        if len(ids) != 1:
+            return None
+        return ids[0]
 
     def next_tokens(self, prompt: Ids, k: int) -> Call:
+        """The reply is read as the k likeliest next tokens and their log-probabilities."""
+
         def read(reply: Any) -> list[tuple[int, float]]:
-            tops = (reply["choices"][0].get("logprobs") or {}).get("top_logprobs") or [{}]
-            pairs = [(self._id(token), value) for token, value in tops[0].items()]
-            named = [pair for pair in pairs if pair[0] is not None]
-            return _ranked(named, min(k, len(named)) if len(pairs) >= k else k)
+            logprobs = reply["choices"][0].get("logprobs") or {}
+            top = (logprobs.get("top_logprobs") or [{}])[0]
+            _require_candidates(len(top), k)
+            candidates = []
+            for token, logprob in top.items():
+                token_id = self._token_id(token)
+                if token_id is not None:
+                    candidates.append((token_id, logprob))
+            return _likeliest(candidates, k)
 
         # At temperature 1 it does not matter whether a server reports values before or after it.
-        extra = {"logprobs": k, "return_tokens_as_token_ids": True, "seed": 0}
-        return Call("/v1/completions", self._body(prompt, 1, 1.0, 1.0) | extra, read)
+        body = self._body(prompt, temperature=1.0)
+        body.update(logprobs=k, return_tokens_as_token_ids=True, seed=0)
+        return Call(path="/v1/completions", body=body, read=read)
 
-    def score(self, prompt: Ids, rest: Ids) -> Call:
+    def score(self, prompt: Ids, continuation: Ids) -> Call:
+        """The reply is read as the log-probability of each token of the continuation."""
+        sequence = [*prompt, *continuation]
+
         def read(reply: Any) -> list[float]:
-            values = (reply["choices"][0].get("logprobs") or {}).get("token_logprobs") or []
-            whole = len(values) == len(prompt) + len(rest) + 1
-            return _scores(values[:-1] if whole else [], len(rest))
+            logprobs = reply["choices"][0].get("logprobs") or {}
+            values = logprobs.get("token_logprobs") or []
+            # There must be one for each given token, and one for the token that was generated.
+            given: list[Any] = []
+            if len(values) == len(sequence) + 1:
+                given = values[:-1]
+            return _last_logprobs(given, len(continuation))
 
-        extra = {"echo": True, "logprobs": 1, "seed": 0}
-        return Call("/v1/completions", self._body([*prompt, *rest], 1, 1.0, 1.0) | extra, read)
+        body = self._body(sequence)
+        body.update(echo=True, logprobs=1, seed=0)
+        return Call(path="/v1/completions", body=body, read=read)
 
 
 class Generic(OpenAI):
+    """Any other server. It gets vLLM's requests, and may ignore the extensions."""
+
     name = "openai-compatible"
 
 
@@ -134,26 +184,38 @@ class SGLang(OpenAI):
 
     name = "sglang"
 
-    def _native(self, prompt: Ids, tokens: int, **settings: Any) -> dict[str, Any]:
-        neutral = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "repetition_penalty": 1.0}
-        parameters = {"max_new_tokens": tokens, **neutral, **_NO_PENALTIES, **settings}
-        adapter = {"lora_path": self.model} if self.is_adapter else {}
-        return {"input_ids": list(prompt), "sampling_params": parameters, **adapter}
+    def _body(
+        self, prompt: Ids, *, max_tokens: int = 1, temperature: float = 1.0, top_p: float = 1.0
+    ) -> dict[str, Any]:
+        parameters = {
+            "max_new_tokens": max_tokens,
+            "temperature": temperature,
+            "top_p": top_p,
+            "top_k": -1,
+            "repetition_penalty": 1.0,
+            **_NO_PENALTIES,
+        }
+        body: dict[str, Any] = {"input_ids": list(prompt), "sampling_params": parameters}
+        if self.is_adapter:
+            body["lora_path"] = self.model
+        return body
 
     def complete(
-        self, prompt: Ids, tokens: int, seed: int, sampling: Sampling, stops: Stops
+        self, prompt: Ids, max_tokens: int, seed: int, sampling: Sampling, stops: Stops
     ) -> Call:
         def read(reply: Any) -> list[int]:
-            ids, about = reply["output_ids"], reply["meta_info"]
-            _require(about["finish_reason"]["type"] in ("stop", "length"), "it was aborted")
-            _require(len(ids) >= about["completion_tokens"] or stops.strings, "tokens are missing")
-            return list(ids[-about["completion_tokens"] :])
+            ids = reply["output_ids"]
+            generated = reply["meta_info"]["completion_tokens"]
+            if reply["meta_info"]["finish_reason"]["type"] not in ("stop", "length"):
+                raise ValueError("it was aborted")
+            if len(ids) < generated and not stops.strings:
+                raise ValueError("tokens are missing")
+            return list(ids[-generated:])
 
-        body = self._native(
-            prompt,
-            tokens,
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
+        body = self._body(
+            prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p
+        )
+        body["sampling_params"].update(
             sampling_seed=seed % 2**31,
             stop=list(stops.strings),
             stop_token_ids=sorted(stops.ids),
@@ -161,23 +223,26 @@ class SGLang(OpenAI):
             skip_special_tokens=False,
             no_stop_trim=True,
         )
-        return Call("/generate", body, read)
+        return Call(path="/generate", body=body, read=read)
 
     def next_tokens(self, prompt: Ids, k: int) -> Call:
         def read(reply: Any) -> list[tuple[int, float]]:
             [top] = reply["meta_info"].get("output_top_logprobs") or [[]]
-            return _ranked([(token, value) for value, token, _ in top], k)
+            _require_candidates(len(top), k)
+            return _likeliest([(token, logprob) for logprob, token, _ in top], k)
 
-        extra = {"return_logprob": True, "top_logprobs_num": k}
-        return Call("/generate", self._native(prompt, 1) | extra, read)
+        body = self._body(prompt)
+        body.update(return_logprob=True, top_logprobs_num=k)
+        return Call(path="/generate", body=body, read=read)
 
-    def score(self, prompt: Ids, rest: Ids) -> Call:
+    def score(self, prompt: Ids, continuation: Ids) -> Call:
         def read(reply: Any) -> list[float]:
             entries = reply["meta_info"].get("input_token_logprobs") or []
-            return _scores([entry[0] for entry in entries], len(rest))
+            return _last_logprobs([entry[0] for entry in entries], len(continuation))
 
-        extra = {"return_logprob": True, "logprob_start_len": len(prompt) - 1}
-        return Call("/generate", self._native([*prompt, *rest], 1) | extra, read)
+        body = self._body([*prompt, *continuation])
+        body.update(return_logprob=True, logprob_start_len=len(prompt) - 1)
+        return Call(path="/generate", body=body, read=read)
 
 
 class LlamaCpp(OpenAI):
@@ -186,14 +251,17 @@ class LlamaCpp(OpenAI):
     name = "llama.cpp"
 
     def tokenize(self, text: str) -> Call:
-        return Call("/tokenize", {"content": text, "add_special": False}, lambda r: r["tokens"])
+        body = {"content": text, "add_special": False}
+        return Call(path="/tokenize", body=body, read=itemgetter("tokens"))
 
-    def _native(self, prompt: Ids, tokens: int, temperature: float, top_p: float) -> dict[str, Any]:
+    def _body(
+        self, prompt: Ids, *, max_tokens: int = 1, temperature: float = 1.0, top_p: float = 1.0
+    ) -> dict[str, Any]:
         return {
             "model": self.model,
             "prompt": list(prompt),
-            "n_predict": tokens,
-            "samplers": ["temperature", "top_p"],  # by default temperature comes last
+            "n_predict": max_tokens,
+            "samplers": ["temperature", "top_p"],  # by default the temperature comes last
             "temperature": temperature,
             "top_p": top_p,
             "top_k": 0,
@@ -201,35 +269,45 @@ class LlamaCpp(OpenAI):
             "dynatemp_range": 0.0,
             "mirostat": 0,
             **_NO_PENALTIES,
-            "ignore_eos": False,  # its way is to ban the token, which changes the distribution
+            "ignore_eos": False,  # it would ban the token, which changes the distribution
             "cache_prompt": True,
             "return_tokens": True,
         }
 
     def complete(
-        self, prompt: Ids, tokens: int, seed: int, sampling: Sampling, stops: Stops
+        self, prompt: Ids, max_tokens: int, seed: int, sampling: Sampling, stops: Stops
     ) -> Call:
         def read(reply: Any) -> list[int]:
-            _require(reply["stop_type"] in ("eos", "word", "limit"), "it did not finish")
-            _require(len(reply["tokens"]) >= reply["tokens_predicted"], "tokens are missing")
+            if reply["stop_type"] not in ("eos", "word", "limit"):
+                raise ValueError("it did not finish")
+            if len(reply["tokens"]) < reply["tokens_predicted"]:
+                raise ValueError("tokens are missing")
             return list(reply["tokens"])
 
-        body = self._native(prompt, tokens, sampling.temperature, sampling.top_p)
-        # Seeds have 32 bits, and the largest means a random one.
-        return Call("/completion", body | {"seed": seed % (2**32 - 1), "stop": stops.strings}, read)
+        body = self._body(
+            prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p
+        )
+        # Its seeds have 32 bits, and the largest means a random one.
+        body.update(seed=seed % (2**32 - 1), stop=stops.strings)
+        return Call(path="/completion", body=body, read=read)
 
     def next_tokens(self, prompt: Ids, k: int) -> Call:
         def read(reply: Any) -> list[tuple[int, float]]:
-            first = (reply.get("completion_probabilities") or [{}])[0]
-            return _ranked([(e["id"], e["logprob"]) for e in first.get("top_logprobs", ())], k)
+            first_position = (reply.get("completion_probabilities") or [{}])[0]
+            top = first_position.get("top_logprobs", ())
+            _require_candidates(len(top), k)
+            return _likeliest([(entry["id"], entry["logprob"]) for entry in top], k)
 
-        # It reports nothing after half a character, so a letter is forced. The values are raw.
-        letter = [[self.tokenizer.encode("a")[0], 1000.0]]
-        extra = {"n_probs": k, "post_sampling_probs": False, "logit_bias": letter, "stop": []}
-        return Call("/completion", self._native(prompt, 1, 0.0, 1.0) | extra, read)
+        # It reports nothing if the token that it draws is half a character, so it is made to draw
+        # a letter. The probabilities that it reports are from before that bias.
+        letter = self.tokenizer.encode("a")[0]
+        body = self._body(prompt, temperature=0.0)
+        body.update(n_probs=k, post_sampling_probs=False, logit_bias=[[letter, 1000.0]], stop=[])
+        return Call(path="/completion", body=body, read=read)
 
-    def score(self, prompt: Ids, rest: Ids) -> Call:
+    def score(self, prompt: Ids, continuation: Ids) -> Call:
         raise CuelabError("llama.cpp's server cannot score given tokens. Use --engine embedded.")
 
 
+# By the `owned_by` of a model's card.
 DIALECTS: dict[str, type[OpenAI]] = {"vllm": OpenAI, "sglang": SGLang, "llamacpp": LlamaCpp}

@@ -1,88 +1,158 @@
-"""Find out what a server is, and make sure that it serves the model that the user named."""
+"""Find out what a server is, and make sure that it serves the model that the user named.
+
+cuelab sends token ids from the named model's tokenizer, and records that model in the run. A server
+with another model would answer all the same, so its name, size and tokenizer are checked first.
+"""
 
 import logging
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from cuelab.core.errors import CuelabError
+from cuelab.core.hashing import digest
+from cuelab.engines.server.cards import (
+    Ask,
+    Card,
+    Facts,
+    base_card,
+    list_cards,
+    model_facts,
+    root_of,
+)
 from cuelab.engines.server.dialects import DIALECTS, Generic, LlamaCpp, OpenAI
-from cuelab.engines.server.transport import Refused, Server, Transport, served_models
+from cuelab.engines.server.errors import Refused
+from cuelab.engines.server.transport import Server, Transport
+from cuelab.engines.server.watch import ModelWatch
 from cuelab.engines.source import ModelSource
 
 log = logging.getLogger(__name__)
 
-_SECONDS = 60.0
-_TEXT = "Okay, so $\\frac{3}{4}$ of the 1,250 naïve café owners said: wait.\n\nAnswer: 938"
-_FORMAT = re.compile(r"([-_.](gguf|bf16|fp?16|fp?32|i?q\d\w*))+$")
+_TIMEOUT = 60.0  # seconds
+_TEST_TEXT = "Okay, so $\\frac{3}{4}$ of the 1,250 naïve café owners said: wait.\n\nAnswer: 938"
+_FORMAT_SUFFIX = re.compile(r"([-_.](gguf|bf16|fp?16|fp?32|i?q\d\w*))+$")
+_NO_SUCH_ENDPOINT = (404, 405, 501)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Identity:
+    """What one server turned out to be."""
+
     dialect: OpenAI
     root: str  # the weights behind the served name
     context: int | None
-    slots: int | None
+    slots: int | None  # how many requests it works on at once, if it says
 
 
-def _plain(name: str) -> str:
-    """Org/Name-1B, a Hub cache path and name-1b-f16.gguf all give name1b."""
-    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots", name)
-    last = cached[1] if cached else re.split(r"[/\\]", name.rstrip("/"))[-1]
-    return re.sub(r"[^a-z0-9]", "", _FORMAT.sub("", last.lower().split(":")[0]))
+def _normalised(name: str) -> str:
+    """Org/Name-1B, its path in the Hub's cache and name-1b-f16.gguf all give name1b."""
+    in_hub_cache = re.search(r"models--[^/]+?--([^/]+)/snapshots", name)
+    last_part = re.split(r"[/\\]", name.rstrip("/"))[-1]
+    if in_hub_cache:
+        last_part = in_hub_cache[1]
+    without_tag = last_part.lower().split(":")[0]
+    return re.sub(r"[^a-z0-9]", "", _FORMAT_SUFFIX.sub("", without_tag))
 
 
-def _choose(listing: Any, source: ModelSource, served: str | None, url: str) -> Any:
+def _choose_card(
+    cards: list[Card], source: ModelSource, *, served_model: str | None, url: str
+) -> Card:
     wanted = str(source.adapter or source.name)
-    for card, (name, root) in zip(listing["data"], served_models(listing), strict=True):
-        if served is not None:
-            if name == served:
-                return card
-        elif _plain(root) == _plain(wanted) and bool(card.get("parent")) == bool(source.adapter):
+    for card in cards:
+        if served_model is not None:
+            matches = str(card["id"]) == served_model
+        else:
+            same_kind = bool(card.get("parent")) == bool(source.adapter)
+            matches = same_kind and _normalised(root_of(card)) == _normalised(wanted)
+        if matches:
             return card
-    offered = ", ".join(
-        repr(name) + (f" from {root!r}" if root != name else "")
-        for name, root in served_models(listing)[:10]
-    )
-    fix = "" if served else " If one of these is that model, name it with --served-model."
-    raise CuelabError(f"{url} serves {offered or 'nothing'}, not {served or wanted}.{fix}")
+
+    offered = []
+    for card in cards[:10]:
+        name = str(card["id"])
+        if root_of(card) == name:
+            offered.append(repr(name))
+        else:
+            offered.append(f"{name!r} from {root_of(card)!r}")
+    message = f"{url} serves {', '.join(offered)}, not {served_model or wanted}."
+    if not served_model:
+        message += " If one of these is that model, name it with --served-model."
+    raise CuelabError(message)
+
+
+def _require_same_size(card: Card, source: ModelSource, *, url: str) -> None:
+    served_size = (card.get("meta") or {}).get("n_embd")  # only llama.cpp says
+    own_size = getattr(source.config.get_text_config(), "hidden_size", served_size)
+    if served_size is not None and served_size != own_size:
+        raise CuelabError(f"{url} serves a model of another size than {source.name}.")
+
+
+async def _tokenize_test_text(ask: Ask, dialect: OpenAI) -> Any:
+    """The server's ids for the text, or None if it has no such endpoint."""
+    call = dialect.tokenize(_TEST_TEXT)
+    try:
+        return await ask(call.path, call.body, call.read)
+    except Refused as refusal:
+        if refusal.status in _NO_SUCH_ENDPOINT:
+            return None
+        raise
+
+
+def _require_same_tokenizer(ids: Any, source: ModelSource, *, url: str) -> None:
+    """The text may be split differently, since only ids are sent. They must mean the same."""
+    tokenizer = source.tokenizer
+    are_known = all(isinstance(token, int) and 0 <= token < len(tokenizer) for token in ids)
+    if not are_known or tokenizer.decode(ids).strip() != _TEST_TEXT:
+        raise CuelabError(f"{url} has another tokenizer than {source.name}.")
+
+
+def _tokenizer_facts(ids: Any) -> Facts:
+    if ids is None:
+        return {}
+    return {"tokenizer's fingerprint": digest(ids)}
+
+
+async def _describe(ask: Ask, *, dialect: OpenAI) -> Facts:
+    """The same facts that `identify` collects, as they are now."""
+    facts = await model_facts(ask, name=dialect.model)
+    if facts["name"] == dialect.model:
+        facts |= _tokenizer_facts(await _tokenize_test_text(ask, dialect))
+    return facts
+
+
+def _read_llama_cpp_limits(reply: Any) -> tuple[int, int]:
+    return reply["default_generation_settings"]["n_ctx"], reply["total_slots"]
 
 
 async def identify(
-    transport: Transport, server: Server, source: ModelSource, served: str | None
+    transport: Transport, server: Server, source: ModelSource, served_model: str | None
 ) -> Identity:
-    def checked(listing: Any) -> Any:
-        served_models(listing)
-        return listing
+    """Check a server, and set the watch that holds it to this model from now on."""
+    ask = partial(transport.call, seconds=_TIMEOUT, only=server)
+    cards = await list_cards(ask)
+    card = _choose_card(cards, source, served_model=served_model, url=server.url)
+    _require_same_size(card, source, url=server.url)
+    dialect_class = DIALECTS.get(card.get("owned_by", ""), Generic)
+    dialect = dialect_class(
+        model=str(card["id"]), tokenizer=source.tokenizer, is_adapter=bool(card.get("parent"))
+    )
+    facts = await model_facts(ask, name=dialect.model, cards=cards)
 
-    listing = await transport.call("/v1/models", None, checked, _SECONDS, server)
-    card = _choose(listing, source, served, server.url)
-    [(name, root)] = server.models = served_models({"data": [card]})
-    kind = DIALECTS.get(card.get("owned_by"), Generic)
-    dialect = kind(name, source.tokenizer, bool(card.get("parent")))
-    base = next((c for c in listing["data"] if c["id"] == card.get("parent")), card)
-    context, slots = base.get("max_model_len"), None
-    if kind is LlamaCpp:
-        context, slots = await transport.call(
-            "/props",
-            None,
-            lambda reply: (reply["default_generation_settings"]["n_ctx"], reply["total_slots"]),
-            _SECONDS,
-            server,
-        )
-    width = (card.get("meta") or {}).get("n_embd")
-    if width not in (None, getattr(source.config.get_text_config(), "hidden_size", width)):
-        raise CuelabError(f"{server.url} serves a model of another size than {source.name}.")
-    call = dialect.tokenize(_TEXT)
-    try:
-        ids = await transport.call(call.path, call.body, call.read, _SECONDS, server)
-    except Refused as refusal:
-        if refusal.status not in (404, 405, 501):
-            raise
+    context = base_card(card, cards).get("max_model_len")
+    slots = None
+    if isinstance(dialect, LlamaCpp):
+        context, slots = await ask("/props", None, _read_llama_cpp_limits)
+
+    ids = await _tokenize_test_text(ask, dialect)
+    if ids is None:
         log.warning("%s has no /tokenize, so only its model's name is checked.", server.url)
     else:
-        # Splitting may differ harmlessly, since only ids are sent. Their meaning must not.
-        known = all(isinstance(i, int) and 0 <= i < len(source.tokenizer) for i in ids)
-        if not known or source.tokenizer.decode(ids).strip() != _TEXT:
-            raise CuelabError(f"{server.url} has another tokenizer than {source.name}.")
-    return Identity(dialect, root, context, slots)
+        _require_same_tokenizer(ids, source, url=server.url)
+
+    server.watch = ModelWatch(
+        server.url,
+        describe=partial(_describe, dialect=dialect),
+        facts=facts | _tokenizer_facts(ids),
+    )
+    return Identity(dialect=dialect, root=root_of(card), context=context, slots=slots)

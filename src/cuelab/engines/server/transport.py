@@ -1,4 +1,9 @@
-"""HTTP to a pool of servers that hold the same model: sharing the load, and trying again."""
+"""HTTP to a pool of servers that hold the same model: sharing the load, and trying again.
+
+Each request goes to the least loaded server that has a free slot. After a failure that server rests
+for an exponentially growing time, and the request goes to whichever is ready next. No reply is
+returned before the server's `ModelWatch` has agreed to it.
+"""
 
 import asyncio
 import json
@@ -11,6 +16,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -18,158 +24,99 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from cuelab.core.errors import CuelabError, first_line
+from cuelab.engines.server.cards import model_facts, served_models
+from cuelab.engines.server.errors import Refused, RequestFailed
+from cuelab.engines.server.watch import ModelWatch
 from cuelab.text.escapes import escape
 
+__all__ = ["KEY_VARIABLE", "Server", "Transport", "parse_url", "served_models"]
+
 T = TypeVar("T")
+
 KEY_VARIABLE = "CUELAB_API_KEY"
-_MAX_REPLY = 2**28  # bytes
-_LONGEST_WAIT = 30.0  # between tries, unless the server asks for longer
+_MAX_REPLY_BYTES = 2**28
+_MAX_BACKOFF = 30.0  # seconds between tries, unless the server asks for longer
+_MAX_PAUSE = 3600.0  # seconds that a server may ask for
+# What a reader raises on a reply that does not have the form that it expects.
+_UNUSABLE_REPLY = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 log = logging.getLogger(__name__)
 
 
-class Refused(CuelabError):
-    """The server answered that it will not do this, so there is no use in asking again."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Failed(Exception):
-    def __init__(self, message: str, wait: float | None = None) -> None:
-        super().__init__(message)
-        self.wait = wait
-
-
 @dataclass(eq=False)
 class Server:
+    """One server of the pool, and how it has been doing."""
+
     url: str  # without /v1
     slots: int = 1  # most requests in flight
-    models: Any = None  # what it served when it was checked
-    busy: int = 0
+    in_flight: int = 0
     failures: int = 0  # in a row
-    resume_at: float = 0.0
-    was_down: bool = False
+    rests_until: float = 0.0
+    watch: ModelWatch | None = None
 
 
 def parse_url(text: str) -> str:
+    """A server's root, from that or from the URL of one of its OpenAI endpoints."""
     try:
         parts = urlsplit(text.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        valid = False
-    if not valid:
+        is_valid = False
+    if not is_valid:
         raise CuelabError("A server's URL must be like http://localhost:8000.")
     if parts.username or parts.password or parts.query:
         raise CuelabError(f"Keep credentials and queries out of the URL; set {KEY_VARIABLE}.")
-    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-    path = path.removesuffix("/v1")
+    path = parts.path.rstrip("/")
+    for suffix in ("/completions", "/chat", "/v1"):
+        path = path.removesuffix(suffix)
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 
-def served_models(listing: Any) -> list[tuple[str, str]]:
-    """The id and the root of each model in a reply to /v1/models."""
-    return [(str(card["id"]), str(card.get("root") or card["id"])) for card in listing["data"]]
-
-
-def _retry_after(header: str | None) -> float | None:
+def _retry_after(header: str) -> float | None:
+    """Seconds to wait. The header gives either those or a date."""
     with suppress(ValueError, TypeError):
-        return float(header or "")
+        return float(header)
     with suppress(ValueError, TypeError):
-        return parsedate_to_datetime(header or "").timestamp() - time.time()
+        return parsedate_to_datetime(header).timestamp() - time.time()
     return None
 
 
 class Transport:
-    """Requests run on a thread of their own, so they go on while the caller grades and stores."""
+    """Requests run on a thread of their own, so they go on while the caller grades and stores.
+
+    `patience` is the number of seconds for which one request may keep failing.
+    """
 
     def __init__(self, urls: list[str], patience: float) -> None:
         self.servers = [Server(url) for url in dict.fromkeys(map(parse_url, urls))]
-        self.patience = patience  # seconds for which one request may keep failing
+        self.patience = patience
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise CuelabError(f"{KEY_VARIABLE} holds characters that a header cannot.")
-        self._loop, self._changed = asyncio.new_event_loop(), asyncio.Condition()
+        self._slot_freed = asyncio.Condition()
+        self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, name="cuelab-http", daemon=True)
         self._thread.start()
-        self._session = self.start(self._open()).result()
+        self._session = self.start(self._open_session()).result()
 
-    async def _open(self) -> aiohttp.ClientSession:
+    async def _open_session(self) -> aiohttp.ClientSession:
         # aiohttp reads no proxy from the environment, so the key goes to the named servers only.
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        headers = {}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
         return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run a coroutine on the transport's thread."""
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def close(self) -> None:
-        self.start(self._session.close()).add_done_callback(
-            lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
-        )
-        with suppress(RuntimeError):  # collected on the loop's own thread
-            self._thread.join(5)
+        closed = self.start(self._session.close())
+        closed.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._loop.stop))
+        # The garbage collector may call this on the loop's own thread, which cannot join itself.
+        with suppress(RuntimeError):
+            self._thread.join(timeout=5)
             self._loop.close()
-
-    def _safe(self, text: str) -> str:
-        """A server's words, fit for a message."""
-        return escape((text.replace(self._key, "[key]") if self._key else text).strip()[:300])
-
-    async def _once(
-        self, server: Server, path: str, body: Any, read: Callable[[Any], T], seconds: float
-    ) -> T:
-        try:
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                server.url + path,
-                json=body,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
-            ) as response:
-                data = bytearray()
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > _MAX_REPLY:
-                        raise CuelabError(f"{server.url} sent a reply of over 256 MiB.")
-        except TimeoutError as error:
-            raise _Failed(f"no reply in {seconds:.0f} s") from error
-        except aiohttp.ClientError as error:
-            server.was_down = True
-            raise _Failed(self._safe(first_line(error))) from None
-        status = response.status
-        if status == 200:
-            try:
-                return read(json.loads(data))
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                raise _Failed(f"an unusable reply ({self._safe(repr(error))})") from None
-        said = f"HTTP {status}: {self._safe(data.decode(errors='replace'))}"
-        if status in (408, 429) or (status >= 500 and status != 501):
-            raise _Failed(said, _retry_after(response.headers.get("Retry-After")))
-        hint = f" Set {KEY_VARIABLE} to its key." if status in (401, 403) else ""
-        hint += " Redirects are not followed; give the final URL." if status < 400 else ""
-        raise Refused(f"{server.url}{path} refused the request ({said}).{hint}", status)
-
-    async def _take(self, servers: list[Server], give_up_at: float) -> Server:
-        """The least loaded server that is not resting."""
-        async with self._changed:
-            while True:
-                now = time.monotonic()
-                free = [s for s in servers if s.busy < s.slots]
-                if ready := [server for server in free if server.resume_at <= now]:
-                    server = min(ready, key=lambda s: (s.failures, s.busy / s.slots))
-                    server.busy += 1
-                    return server
-                if min(server.resume_at for server in servers) > max(give_up_at, now + 3600):
-                    raise CuelabError(f"{servers[0].url} asks for a pause of over an hour.")
-                rest = min((server.resume_at - now for server in free), default=None)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(rest):
-                        await self._changed.wait()
-
-    async def _give_back(self, server: Server, everyone: bool) -> None:
-        server.busy -= 1
-        async with self._changed:
-            self._changed.notify(10**9 if everyone else 1)
 
     async def call(
         self,
@@ -179,36 +126,146 @@ class Transport:
         seconds: float,
         only: Server | None = None,
     ) -> T:
-        """`read` takes the JSON apart; a reply that it cannot is a failure like any other."""
+        """POST the body, or GET if it is None, and return what `read` makes of the JSON reply.
+
+        A reply that `read` cannot take apart is a failure like any other. Each try may take
+        `seconds`, and goes to any server unless one is given as `only`.
+        """
+        servers = [only] if only else self.servers
         give_up_at = float("inf")
         while True:
-            server = await self._take([only] if only else self.servers, give_up_at)
-            began, changed = time.monotonic(), True
+            server = await self._take_slot(servers, give_up_at)
+            began_at = time.monotonic()
+            health_changed = True
             try:
-                if server.was_down and server.models:
-                    models = await self._once(server, "/v1/models", None, served_models, seconds)
-                    if not set(server.models) <= set(models):
-                        raise CuelabError(f"{server.url} came back with another model.")
-                    server.was_down = False
-                result = await self._once(server, path, body, read, seconds)
-                changed, server.failures = server.failures > 0, 0
+                result = await self._watched_request(server, path, body, read, seconds=seconds)
+                health_changed = server.failures > 0
+                server.failures = 0
                 return result
-            except _Failed as failure:
+            except RequestFailed as failure:
+                self._note_failure(server, failure, began_at=began_at)
                 now = time.monotonic()
-                self._rest(server, failure, began)
                 give_up_at = min(give_up_at, now + self.patience)
                 if now >= give_up_at:
                     raise CuelabError(f"{server.url}{path} keeps failing: {failure}") from None
-                seconds *= 2 if now - began >= seconds else 1  # it may only be slow
+                if now - began_at >= seconds:
+                    seconds *= 2  # the server may only be slow
             finally:
-                await self._give_back(server, changed)
+                await self._release_slot(server, wake_all=health_changed)
 
-    def _rest(self, server: Server, failure: _Failed, began: float) -> None:
+    async def _watched_request(
+        self, server: Server, path: str, body: Any, read: Callable[[Any], T], *, seconds: float
+    ) -> T:
+        """One try. Its checks run in its own slot, so they stay within the server's bound."""
+        if server.watch is None and body and "model" in body:
+            # Unless the caller has set up a watch, the model that it names must stay the same.
+            server.watch = ModelWatch(server.url, partial(model_facts, name=body["model"]))
+        ask = partial(self._request, server, seconds=seconds)
+        watch = server.watch
+        if watch is None:
+            return await ask(path, body, read)
+
+        sent_at = await watch.before_request(ask)
+        try:
+            result = await ask(path, body, read)
+        except Refused:
+            # If another model is the reason for the refusal, that is the clearer error.
+            with suppress(RequestFailed, Refused):
+                await watch.check(ask)
+            raise
+        await watch.after_reply(ask, sent_at=sent_at)
+        return result
+
+    async def _request(
+        self, server: Server, path: str, body: Any, read: Callable[[Any], T], *, seconds: float
+    ) -> T:
+        try:
+            async with self._session.request(
+                method="GET" if body is None else "POST",
+                url=server.url + path,
+                json=body,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
+            ) as response:
+                data = bytearray()
+                async for chunk in response.content.iter_any():
+                    data += chunk
+                    if len(data) > _MAX_REPLY_BYTES:
+                        raise CuelabError(f"{server.url} sent a reply of over 256 MiB.")
+        except TimeoutError as error:
+            raise RequestFailed(f"no reply in {seconds:.0f} s") from error
+        except aiohttp.ClientError as error:
+            raise RequestFailed(self._quotable(first_line(error))) from None
+
+        if response.status != 200:
+            raise self._error_for(response, data, url=server.url + path)
+        try:
+            return read(json.loads(data))
+        except _UNUSABLE_REPLY as error:
+            raise RequestFailed(f"an unusable reply ({self._quotable(repr(error))})") from None
+
+    def _error_for(
+        self, response: aiohttp.ClientResponse, data: bytearray, *, url: str
+    ) -> RequestFailed | Refused:
+        status = response.status
+        description = f"HTTP {status}: {self._quotable(data.decode(errors='replace'))}"
+        if status in (408, 429) or (status >= 500 and status != 501):
+            retry_after = _retry_after(response.headers.get("Retry-After", ""))
+            return RequestFailed(description, retry_after=retry_after, rate_limited=status == 429)
+        message = f"{url} refused the request ({description})."
+        if status in (401, 403):
+            message += f" Set {KEY_VARIABLE} to its key."
+        elif status < 400:
+            message += " Redirects are not followed; give the final URL."
+        return Refused(message, status)
+
+    def _quotable(self, text: str) -> str:
+        """A server's words, shortened and escaped for a message, and without the key."""
+        if self._key:
+            text = text.replace(self._key, "[key]")
+        return escape(text.strip()[:300])
+
+    async def _take_slot(self, servers: list[Server], give_up_at: float) -> Server:
+        """Wait for a server that has a free slot and is not resting, and take the best of them."""
+        async with self._slot_freed:
+            while True:
+                now = time.monotonic()
+                with_room = [server for server in servers if server.in_flight < server.slots]
+                ready = [server for server in with_room if server.rests_until <= now]
+                if ready:
+                    best = min(ready, key=_failures_and_load)
+                    best.in_flight += 1
+                    return best
+
+                first_back_at = min(server.rests_until for server in servers)
+                if first_back_at > max(give_up_at, now + _MAX_PAUSE):
+                    raise CuelabError(f"{servers[0].url} asks for a pause of over an hour.")
+                timeout = min((server.rests_until - now for server in with_room), default=None)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(timeout):
+                        await self._slot_freed.wait()
+
+    async def _release_slot(self, server: Server, *, wake_all: bool) -> None:
+        server.in_flight -= 1
+        async with self._slot_freed:
+            if wake_all:
+                self._slot_freed.notify_all()
+            else:
+                self._slot_freed.notify()
+
+    def _note_failure(self, server: Server, failure: RequestFailed, *, began_at: float) -> None:
+        """Put the server's model in doubt, and let the server rest."""
+        if server.watch and not failure.rate_limited:
+            server.watch.doubt()
         now = time.monotonic()
-        if began >= server.resume_at:  # requests that fail together count once
+        if began_at >= server.rests_until:  # requests that fail together count once
             server.failures += 1
-            backoff = min(_LONGEST_WAIT, 0.1 * 2 ** min(server.failures, 10))
-            server.resume_at = now + backoff * random.uniform(0.5, 1)
+            backoff = min(_MAX_BACKOFF, 0.1 * 2 ** min(server.failures, 10))
+            server.rests_until = now + backoff * random.uniform(0.5, 1)
             if server.failures == 3:
                 log.warning("%s is failing (%s). Trying again.", server.url, failure)
-        server.resume_at = max(server.resume_at, now + (failure.wait or 0))
+        server.rests_until = max(server.rests_until, now + (failure.retry_after or 0))
+
+
+def _failures_and_load(server: Server) -> tuple[int, float]:
+    return server.failures, server.in_flight / server.slots

@@ -1,0 +1,22 @@
+"""The two ways in which a request to a server can go wrong."""
+
+from cuelab.core.errors import CuelabError
+
+
+class Refused(CuelabError):
+    """The server answered that it will not do this, so there is no use in asking again."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RequestFailed(Exception):
+    """The request may succeed if it is sent again."""
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, rate_limited: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds that the server asked for
+        self.rate_limited = rate_limited  # so the server is up, and has not restarted

@@ -82,7 +82,7 @@ def test_next_tokens_match(subject):
 
 
 def test_scores_do_not_depend_on_order_or_a_warm_cache(subject):
-    """Pitfall 26."""
+    """A prefix cache must not drop or change the log-probabilities of given tokens."""
     prefix = subject.ids(TEXTS[1] * 3)[:40]
     pairs = [(prefix, subject.ids(cue)) for cue in (".\n\nOkay", " So the")]
     if subject.name == "llama.cpp":
@@ -96,7 +96,7 @@ def test_scores_do_not_depend_on_order_or_a_warm_cache(subject):
 
 
 def test_seeds_give_distinct_repeatable_rollouts(subject):
-    """Pitfall 5."""
+    """A group's rollouts differ from each other and from another seed's, and come again."""
 
     def group(seed):
         requests = [Request(subject.ids("The"), seed_of(seed, n), 8) for n in range(8)]
@@ -112,7 +112,7 @@ def test_seeds_give_distinct_repeatable_rollouts(subject):
 
 
 def test_temperature_comes_before_top_p_and_nothing_else_applies(subject):
-    """Pitfall 4. A default top-k or min-p, or another order, would empty the nucleus's tail."""
+    """A default top-k or min-p, or another order, would empty the nucleus's tail."""
     prompt, draws = subject.ids("The"), 400
     logits = models.logprobs(subject.oracle, prompt)[-1:]
     chances = TopPLogitsWarper(0.7)(None, TemperatureLogitsWarper(0.8)(None, logits)).softmax(-1)[0]
@@ -130,7 +130,7 @@ def test_temperature_comes_before_top_p_and_nothing_else_applies(subject):
 
 
 def test_a_stop_string_ends_the_rollout_at_the_token_that_completes_it(subject):
-    """Pitfall 7."""
+    """The stop string here spans two tokens, and ends inside the second."""
     tokenizer, request = subject.engine.tokenizer, Request(subject.ids(TEXTS[1]), 0, 24)
     [free] = subject.sample([request], GREEDY)
     pieces = [tokenizer.decode([token]) for token in free.token_ids]

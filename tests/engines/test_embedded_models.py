@@ -12,10 +12,9 @@ from transformers import AutoModelForCausalLM
 
 import cuelab
 from cuelab import CuelabError, Request, Sampling
-from cuelab.engines.embedded.cpu.layer import FusedLayer
 from cuelab.engines.embedded.engine import EmbeddedEngine
 from cuelab.engines.embedded.paged import PagedRunner
-from cuelab.engines.embedded.torch_cache import fused_attention
+from cuelab.engines.internals.torch_internals import attention_with_logsumexp
 
 GREEDY = Sampling(0, 1, ignore_eos=True)
 SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
@@ -58,7 +57,7 @@ def mixed_prompts(size):
 
 
 def check(engine, oracle, tolerance=2e-4):
-    """Pitfall 22."""
+    """Prompts of mixed lengths in one batch give what each gives alone, without a cache."""
     prompts = mixed_prompts(300)
     done = list(engine.sample([Request(p, 0, 24) for p in prompts for _ in range(2)], GREEDY))
     assert len(done) == 12
@@ -67,10 +66,6 @@ def check(engine, oracle, tolerance=2e-4):
     for pair, values in zip(pairs, engine.score(pairs), strict=True):
         assert models.greedy_regret(oracle, *pair) <= tolerance
         assert values == pytest.approx(models.continuation_logprobs(oracle, *pair), abs=tolerance)
-
-
-def is_fused(engine):
-    return any(isinstance(swap, FusedLayer) for swap in engine.runner._swaps.current().values())
 
 
 @pytest.mark.parametrize("back_end", ["kernels", "torch", "cuda"])
@@ -85,24 +80,28 @@ def test_fast_path_equals_transformers(kind, back_end):
     check(engine, model)
     assert isinstance(engine.runner, PagedRunner)
     if back_end == "kernels":
-        assert is_fused(engine) == (kind in FUSED)
+        assert engine.runner.swaps.has_fused_layers() == (kind in FUSED)
 
 
 @pytest.mark.parametrize("kind", PLAIN)
-def test_other_models_take_the_plain_path(kind):
+def test_other_models_take_the_plain_path(kind, caplog):
     model = models.tiny(kind, **PLAIN[kind])
     model.generation_config.repetition_penalty = 5.0
     engine = cuelab.engine_from_model(model, models.byte_tokenizer())
     check(engine, model, 1e-3)
     assert not isinstance(engine.runner, PagedRunner)
+    assert "This model takes the slower path" in caplog.text
 
 
-def test_mixing_outside_attention_is_caught():
+@pytest.mark.parametrize("hooked", ["model.layers.0.mlp", "model.layers.0"])
+def test_mixing_outside_attention_is_caught(hooked, caplog):
     model = models.tiny("llama")
-    model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out.cumsum(1))
+    model.get_submodule(hooked).register_forward_hook(lambda _, __, out: out.cumsum(1))
     assert not isinstance(
         cuelab.engine_from_model(model, models.byte_tokenizer()).runner, PagedRunner
     )
+    assert "the results would differ from its own" in caplog.text
+    assert "broke" not in caplog.text
 
 
 @pytest.mark.parametrize("name", [SMOL, "openai-community/gpt2"])
@@ -167,7 +166,6 @@ def test_sampling_turns_dropout_off_and_leaves_the_model_as_it_was():
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("bfloat16", 0.15)])
 def test_an_adapter_acts_as_the_merged_model(tiny_folder, tiny_engine, tmp_path, dtype, tolerance):
-    """Pitfall 14."""
     merged = models.save_adapter(tiny_folder, tmp_path / "adapter")
     check(
         cuelab.load_engine(tmp_path / "adapter", engine="embedded", dtype=dtype), merged, tolerance
@@ -177,7 +175,7 @@ def test_an_adapter_acts_as_the_merged_model(tiny_folder, tiny_engine, tmp_path,
 
 
 def test_an_adapter_that_would_do_nothing_is_an_error(tiny_folder, tmp_path):
-    """Pitfall 14."""
+    """Weights whose names fit no module must not load as an adapter that changes nothing."""
     from safetensors.torch import load_file, save_file
 
     from cuelab.engines.source import find_model
@@ -197,7 +195,7 @@ def test_an_adapter_that_would_do_nothing_is_an_error(tiny_folder, tmp_path):
 
 
 def test_real_vllm_applies_an_adapter_of_an_odd_rank(tmp_path):
-    """Pitfall 14."""
+    """vLLM has buffers for only some ranks, and 24 is not among them."""
     pytest.importorskip("vllm", reason="vLLM is not installed; see `make test-vllm`")
     merged = models.save_adapter(SMOL, tmp_path / "adapter", rank=24)
     arguments = {"max_model_len": 256, "enforce_eager": True}
@@ -222,5 +220,6 @@ def test_missing_weights_are_an_error(tmp_path):
 def test_the_call_for_cuda_fits_torch_s_signature_and_shapes():
     """Tensors without data take the same branch as a GPU's."""
     q, k = torch.empty(3, 2, 5, 32, device="meta"), torch.empty(3, 2, 48, 32, device="meta")
-    out, lse = fused_attention(q, k, k, torch.empty(3, 1, 5, 48, device="meta"), 0.1)
+    bias = torch.empty(3, 1, 5, 48, device="meta")
+    out, lse = attention_with_logsumexp(q, k, k, bias=bias, scale=0.1)
     assert (out.shape, lse.shape) == (q.shape, q.shape[:3])

@@ -80,7 +80,7 @@ def test_two_token_rollouts_follow_the_joint_distribution(tiny_engine):
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])
 def test_the_generation_config_changes_nothing(kind):
-    """Pitfall 4."""
+    """With flat logits, nearly every token must appear, although the config says top_k=1."""
     model = models.tiny(kind, vocab_size=200, tie_word_embeddings=False)
     model.get_output_embeddings().weight.data.zero_()
     model.generation_config.update(do_sample=True, top_k=1, suppress_tokens=list(range(100)))
@@ -126,25 +126,25 @@ def test_a_budget_too_small_for_one_rollout_is_an_error(tiny_folder):
 
 def drive(jobs, pages, rows, prefill):
     """Run a scheduler with a cache that stores each slot's whole prefix, and check every read."""
-    scheduler, cache, steps = Scheduler(iter(jobs), pages, rows, prefill), {}, []
+    scheduler = Scheduler(iter(jobs), pages=pages, max_rows=rows, max_prefill=prefill)
+    cache = {}
+    steps = []
     while step := scheduler.step():
         batch, readers = step
         for source, target in batch.copies:
             cache.update({target * PAGE + i: cache.get(source * PAGE + i) for i in range(PAGE)})
         cache.update(zip(batch.slots.tolist(), batch.tokens.tolist(), strict=True))
         for row, job in readers:
-            token = batch.wanted[row]
-            table = batch.pages[batch.tables[token] :]
+            token = batch.logit_rows[row]
+            table = batch.page_tables[batch.table_starts[token] :]
             seen = [
                 cache[table[i // PAGE] * PAGE + i % PAGE] for i in range(batch.positions[token] + 1)
             ]
             assert seen == job.tokens
-            job.tokens.append(seed_of(job.owner, len(job.tokens)) % 10 == 0)
-            job.read_from += 1
-            job.allowance -= 1
-            job.done = job.allowance == 0 or len(job.tokens) - job.given == job.owner[1]
+            job.append(seed_of(job.owner, len(job.tokens)) % 10 == 0)
+            job.done = job.tokens_left == 0 or len(job.tokens) - job.initial_length == job.owner[1]
         steps.append(len(readers))
-    assert len(scheduler.pool.holders) <= pages
+    assert len(scheduler.pool.ref_counts) <= pages
     assert scheduler.pool.free == pages
     return steps
 
@@ -162,12 +162,19 @@ def drive(jobs, pages, rows, prefill):
 )
 def test_the_scheduler_finishes_every_job_with_the_right_context(specs, spare, rows, prefill):
     prompts = [[3] * shared + own for shared, own, _ in specs]
-    jobs = [Job(p, len(p) - 1, 70, (n, specs[n][2])) for n, p in enumerate(prompts)]
+    jobs = [
+        Job(tokens=p, read_from=len(p) - 1, tokens_left=70, owner=(n, specs[n][2]))
+        for n, p in enumerate(prompts)
+    ]
     drive(jobs, pages_for(max(map(len, prompts)) + 70) + spare, rows, prefill)
-    assert [len(job.tokens) - job.given for job in jobs] == [length for _, _, length in specs]
+    assert [len(job.tokens) - job.initial_length for job in jobs] == [
+        length for _, _, length in specs
+    ]
 
 
 def test_finished_rows_are_replaced_by_waiting_ones():
-    jobs = [Job([n], 0, 60, (n, 1 + n * 37 % 60)) for n in range(400)]
+    jobs = [
+        Job(tokens=[n], read_from=0, tokens_left=60, owner=(n, 1 + n * 37 % 60)) for n in range(400)
+    ]
     steps = drive(jobs, 1000, 16, 64)
     assert Counter(steps)[16] > 0.9 * len(steps)

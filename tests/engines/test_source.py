@@ -21,7 +21,6 @@ def settle(pieces, *stop, ends=(0,)):
 
 
 def test_stop_strings_may_span_tokens_or_be_special_tokens():
-    """Pitfall 7."""
     assert settle(["a ", "E", "ND!", "b"], "END") == ("a ", "END", "stop")
     assert settle(["a", "<|im_start|>", "b"], "<|im_start|>") == ("a", "<|im_start|>", "stop")
     assert settle(["a", "<|endoftext|>", "b"], "END") == ("a", "<|endoftext|>", "stop")
@@ -34,7 +33,7 @@ def test_text_ends_just_before_the_first_stop(text, stop):
 
 
 def test_every_named_end_token_ends_a_rollout(tmp_path):
-    """Pitfall 21."""
+    """The tokenizer and the config of Qwen's base models name different end tokens."""
     models.tiny("qwen2", eos_token_id=0).save_pretrained(tmp_path / "m")
     models.byte_tokenizer(eos_token="<|im_end|>").save_pretrained(tmp_path / "m")
     ends = find_model("m").info.end_ids

@@ -127,13 +127,13 @@ def test_later_updates_of_a_batch_are_measured_from_its_start(tiny_folder):
     batch = fixed_batch(REWARDS)
     first, second = update.prepare(policy, distributed, recipe, batch, 12, False)
     assert (first.items, second.items) == (batch.items[:4], batch.items[8:12])
-    torch.testing.assert_close(second.targets.old, policy.logprobs(second.items))
+    torch.testing.assert_close(second.loss_inputs.old_logprobs, policy.logprobs(second.items))
     assert update.update(policy, distributed, recipe, [first, second], 0)["clipped"] > 0
 
 
 @pytest.mark.parametrize("scale", ["none", "group", "batch"])
 def test_equal_rewards_have_exactly_no_advantage(scale):
-    """Pitfall 18."""
+    """Neither a rounded mean nor a spread of 0 may leave noise or NaN."""
     for rewards in (np.full((1, 7), 0.1, np.float32), np.zeros((2, 4)), np.array([[1.0], [0.0]])):
         assert not objective.advantages(rewards, scale).any()
     assert not objective.advantages(np.array([[0.1] * 7, [1] + [0] * 6]), scale)[0].any()
@@ -152,7 +152,7 @@ def test_groups_with_no_signal_cost_nothing_and_prompts_are_computed_once(tiny_f
 
 @pytest.mark.parametrize("normalise", ["tokens", "sequences"])
 def test_the_split_into_passes_does_not_change_the_gradient(tiny_folder, normalise):
-    """Pitfall 27."""
+    """Completions of 2 and 10 tokens go through in one pass, and then in two."""
     items = [Item((5, 6, 7), (8, 9)), Item((5, 6, 7), tuple(range(10, 20)))]
     batch = update.Batch(
         items, np.array([[1.0, 0]]), np.zeros((1, 2), bool), [[0.0] * 2, [0.0] * 10]
@@ -166,17 +166,20 @@ def test_the_split_into_passes_does_not_change_the_gradient(tiny_folder, normali
 
 def test_a_samplers_mismatch_reweighs_each_token():
     logp = torch.tensor([-1.0, -1.0, -1.0], requires_grad=True)
-    targets = objective.Targets(
-        torch.ones(3), torch.ones(3), None, None, torch.tensor([-1.0, -0.5, -9])
+    inputs = objective.LossInputs(
+        advantages=torch.ones(3),
+        weights=torch.ones(3),
+        sampler_logprobs=torch.tensor([-1.0, -0.5, -9]),
     )
-    objective.grpo_loss(logp, slice(None), targets, (0.2, 0.2), 0).backward()
+    settings = {"clip_low": 0.2, "clip_high": 0.2, "kl_weight": 0}
+    objective.grpo_loss(logp, slice(None), inputs=inputs, **settings).backward()
     assert logp.grad.tolist() == pytest.approx([-1, -np.exp(-0.5), -3])
 
 
-def agrees_with_transformers(model, items, budget, hold=True):
+def agrees_with_transformers(model, items, budget, use_trunks=True):
     model.zero_grad()
     scorer = Scorer(model, torch.float32, budget)
-    found, _ = scorer.run(scorer.plan(items, hold), 0.8, lambda logp, _: logp.sum())
+    found, _ = scorer.run(scorer.plan(items, use_trunks), 0.8, lambda logp, _: logp.sum())
     ours = [p.grad for p in model.parameters()]
     model.zero_grad()
     expected = []
@@ -202,15 +205,18 @@ def agrees_with_transformers(model, items, budget, hold=True):
         ),
         ("gpt2", {}, True),
         ("granite", {"logits_scaling": 4.0}, True),
+        ("afmoe", {"head_dim": 32, "num_dense_layers": 2}, True),  # passes its mask by keyword
+        ("nemotron", {}, False),  # passes no extra arguments on to its attention
         ("gemma2", {"head_dim": 32, "final_logit_softcapping": 2.0}, False),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
     ],
 )
-def test_other_architectures(kind, overrides, shares, monkeypatch):
-    monkeypatch.setattr(head, "LOGITS", 1)
+def test_other_architectures(kind, overrides, shares, monkeypatch, caplog):
+    monkeypatch.setattr(head, "CPU_CHUNK_LOGITS", 1)
     items = fixed_batch(REWARDS).items
     scorer = agrees_with_transformers(models.tiny(kind, **overrides), items, 40)
     assert (len(scorer.plan(items)) < len(items)) == shares
+    assert ("This model takes the slower path" not in caplog.text) == shares
 
 
 SMALL = models.tiny("llama", hidden_size=32, intermediate_size=32)
@@ -223,20 +229,20 @@ TOKENS = st.lists(st.integers(3, 4), min_size=1, max_size=6).map(tuple)
     st.integers(1, 99),
     st.booleans(),
 )
-def test_any_tree_of_prompts(items, budget, hold):
-    agrees_with_transformers(SMALL, items, budget, hold)
+def test_any_tree_of_prompts(items, budget, use_trunks):
+    agrees_with_transformers(SMALL, items, budget, use_trunks)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
 def test_the_samplers_probabilities_are_the_trainers(tiny_folder, dtype, tolerance):
-    """Pitfall 17, with an adapter that stays unmerged in the fused layers."""
+    """At a temperature other than 1, with an adapter that stays unmerged in the fused layers."""
     policy, _, _ = make_policy(tiny_folder)
     for parameter in policy.model.parameters():
         parameter.data = parameter.data if parameter.requires_grad else parameter.data.to(dtype)
     engine = cuelab.engine_from_model(policy.model, models.byte_tokenizer())
     requests = [cuelab.Request((5, 6, 7), seed, 20, logprobs=True) for seed in range(4)]
     done = list(engine.sample(requests, cuelab.Sampling(0.5, 1)))
-    assert len(engine.runner._swaps.current()) == 3  # two layers and the head
+    assert len(engine.runner.swaps.current()) == 3  # two layers and the head
     scorer = Scorer(policy.model, dtype, 99)
     rounds = scorer.plan([Item((5, 6, 7), c.token_ids) for c in done])
     sampled = torch.tensor([value for c in done for value in c.logprobs])

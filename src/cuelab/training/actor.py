@@ -1,4 +1,8 @@
-"""The engine that samples from the weights being trained."""
+"""The engine that samples from the weights being trained.
+
+GRPO is on-policy, so before each step an actor's `follow` brings its engine up to date with the
+policy. `corrected` says whether the loss must correct for the engine's different arithmetic.
+"""
 
 import copy
 import os
@@ -12,16 +16,31 @@ import torch
 
 from cuelab.engines import Engine
 from cuelab.engines.embedded.engine import EmbeddedEngine
+from cuelab.engines.embedded.weights import without_peft
 from cuelab.engines.source import ModelSource
 from cuelab.engines.vllm import VllmEngine, lora_buffer
 from cuelab.training.distributed import Distributed
-from cuelab.training.policy import Policy
+from cuelab.training.policy import Policy, has_adapter
 
-GPU_SHARE = 0.3  # of a GPU's memory, for the sampler beside the trainer
+SAMPLER_GPU_SHARE = 0.3  # of a GPU's memory, for the sampler's KV cache beside the trainer
+
+
+def _gpu_bytes(device: torch.device) -> int:
+    _, total = torch.cuda.mem_get_info(device)
+    return total
+
+
+def _frozen_copy(model: Any, dtype: torch.dtype) -> Any:
+    model = copy.deepcopy(model).requires_grad_(False)
+    if model.dtype != dtype:
+        # `model.to` would also convert the rotary tables, which must stay in float32.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(dtype)
+    return model
 
 
 class EmbeddedActor:
-    """On the trainer's own model, or on a copy where that is sharded or of higher precision."""
+    """Samples on the trainer's own model, or on a copy if that is sharded or more precise."""
 
     corrected = False
 
@@ -35,13 +54,14 @@ class EmbeddedActor:
     ) -> None:
         self._copy = None
         if distributed.sharded or model.dtype != dtype:
-            model = self._copy = copy.deepcopy(model).requires_grad_(False)
-            for parameter in model.parameters() if model.dtype != dtype else ():
-                parameter.data = parameter.data.to(dtype)  # rotary tables must stay in float32
+            self._copy = _frozen_copy(model, dtype)
+            model = self._copy
         if memory is None and distributed.device.type != "cpu":
-            memory = GPU_SHARE * torch.cuda.mem_get_info(distributed.device)[1] / 1e9
-        inner = model.get_base_model() if hasattr(model, "peft_config") else model
-        self.engine: Engine = EmbeddedEngine(lambda: inner, source.tokenizer, source.info, memory)
+            memory = SAMPLER_GPU_SHARE * _gpu_bytes(distributed.device) / 1e9
+        sampled_model = without_peft(model)
+        self.engine: Engine = EmbeddedEngine(
+            load=lambda: sampled_model, tokenizer=source.tokenizer, info=source.info, memory=memory
+        )
 
     def follow(self, policy: Policy, run: Path) -> None:
         if self._copy is not None:
@@ -49,7 +69,7 @@ class EmbeddedActor:
 
 
 class VllmActor:
-    """One vLLM beside each trainer. Its arithmetic differs, so the loss corrects for it."""
+    """Samples with one vLLM beside each trainer, which gets the weights through a folder."""
 
     corrected = True
 
@@ -61,31 +81,33 @@ class VllmActor:
         distributed: Distributed,
         arguments: Mapping[str, Any],
     ) -> None:
-        own: dict[str, Any] = {}
-        if hasattr(model, "peft_config"):
-            own = {
-                "enable_lora": True,
-                "max_lora_rank": lora_buffer(model.peft_config["default"].r),
-            }
+        defaults: dict[str, Any] = {}
+        if has_adapter(model):
+            defaults["enable_lora"] = True
+            defaults["max_lora_rank"] = lora_buffer(model.peft_config["default"].r)
         if distributed.device.type != "cpu":
-            weights = 2 * model.num_parameters() / torch.cuda.mem_get_info(distributed.device)[1]
-            own["gpu_memory_utilization"] = min(0.9, weights + GPU_SHARE)
+            weights_share = 2 * model.num_parameters() / _gpu_bytes(distributed.device)
+            defaults["gpu_memory_utilization"] = min(0.9, weights_share + SAMPLER_GPU_SHARE)
         if distributed.size > 1:
-            own["distributed_executor_backend"] = "external_launcher"
+            # Accelerate has started the processes, so vLLM must start none of its own.
+            defaults["distributed_executor_backend"] = "external_launcher"
             os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         self._vllm = VllmEngine(
-            replace(source, adapter=None), dtype, own | {**arguments}, training=True
+            replace(source, adapter=None),
+            dtype=dtype,
+            arguments={**defaults, **arguments},
+            training=True,
         )
         self.engine: Engine = self._vllm
         self._distributed = distributed
 
     def follow(self, policy: Policy, run: Path) -> None:
         folder = run.resolve() / ".sampled"
-        self._distributed.gather([None])  # until every sampler is done with the weights before
+        self._distributed.barrier()  # every sampler is now done with the previous weights
         if self._distributed.is_main_process:
             shutil.rmtree(folder, ignore_errors=True)
         policy.save(folder, optimiser=False)
-        self._distributed.gather([None])
+        self._distributed.barrier()  # the new ones are now on disk
         self._vllm.use_weights(folder)
 
 

@@ -1,7 +1,16 @@
-"""Attention over a tree of segments, for transformers' attention interface, with gradients."""
+"""Attention over a tree of segments (see `packing`), with gradients.
+
+One mask over a whole pass would cost its length squared, although a token sees only its own branch.
+So the queries are cut into blocks, and each block attends to just the keys that any of its queries
+sees, under a small mask.
+
+Shapes use these letters: T queries, S keys, KV key-value heads, G query heads for each of those,
+and D features in a head.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,121 +19,203 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from cuelab.core.stats import Array
-from cuelab.engines.embedded.layout import Layout, attending
+from cuelab.engines.embedded.fast_path import UnsupportedModel
+from cuelab.engines.embedded.layout import Layout
+from cuelab.engines.internals.torch_internals import softmax_backward
+from cuelab.engines.internals.transformers_internals import custom_attention, layer_index
 from cuelab.training.packing import Segment
 
-_NAME = "cuelab-tree"
-_FEWEST, _MOST = 64, 1024  # queries in one call
-Held = dict[int, tuple[Tensor, Tensor]]  # by layer: keys and values [KV heads, T, D]
+KVCache = dict[int, tuple[Tensor, Tensor]]  # each layer's keys and values [KV, S, D]
+
+_ATTENTION_NAME = "cuelab-tree"
+_MIN_BLOCK_QUERIES = 64
+_MAX_BLOCK_QUERIES = 1024
 
 
-def _blocks(lengths: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Small segments are joined and long ones are cut."""
-    start = end = 0
-    for length in lengths:
-        end += length
-        while end - start >= _FEWEST:
-            yield start, (start := min(start + _MOST, end))
+def _query_blocks(segments: Sequence[Segment], *, first_token: int) -> Iterator[slice]:
+    """Short segments are joined into one block, and long ones are cut into several."""
+    start = first_token
+    end = first_token
+    for segment in segments:
+        end += len(segment.tokens)
+        while end - start >= _MIN_BLOCK_QUERIES:
+            stop = min(start + _MAX_BLOCK_QUERIES, end)
+            yield slice(start, stop)
+            start = stop
     if end > start:
-        yield start, end
+        yield slice(start, end)
 
 
-def _fused(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float) -> Tensor:
-    """q is [KV heads, group, T, D], k and v are [KV heads, S, D], and bias is [T, S]."""
-    k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
-    return scaled_dot_product_attention(q, k, v, bias, scale=scale)
+def uses_matmul_attention(device: torch.device, dtype: torch.dtype) -> bool:
+    """In bfloat16 on a CPU, plain matrix products are three times as fast as the fused kernel."""
+    return device.type == "cpu" and dtype == torch.bfloat16
 
 
-class _ByProducts(torch.autograd.Function):
-    """The same from matrix products, which in bfloat16 on a CPU are three times as fast."""
+def _attend(
+    queries: Tensor,  # [KV, G, T, D]
+    keys: Tensor,  # [KV, S, D]
+    values: Tensor,  # [KV, S, D]
+    bias: Tensor,  # [T, S]
+    scale: float,
+) -> Tensor:  # [KV, G, T, D]
+    if uses_matmul_attention(queries.device, queries.dtype):
+        return _MatmulAttention.apply(queries, keys, values, bias, scale)
+    group_size = queries.shape[1]
+    keys = keys[:, None].expand(-1, group_size, -1, -1)
+    values = values[:, None].expand(-1, group_size, -1, -1)
+    return scaled_dot_product_attention(queries, keys, values, attn_mask=bias, scale=scale)
 
-    @staticmethod
-    def _weights(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
-        scores = torch.bmm(q, k.mT)
-        scores.view(len(k), -1, *bias.shape).add_(bias)
-        return scores.softmax(-1)
+
+def _attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+    """From scaled queries [KV, G * T, D] to [KV, G * T, S]."""
+    scores = torch.bmm(queries, keys.mT)
+    scores.view(len(keys), -1, *bias.shape).add_(bias)
+    return scores.softmax(-1)
+
+
+class _MatmulAttention(torch.autograd.Function):
+    """Attention from matrix products. To save memory, the backward pass recomputes the weights."""
 
     @staticmethod
     def forward(
-        context: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float
+        ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
     ) -> Tensor:
-        shape, context.scale = q.shape, scale
-        q, k, v = (q * scale).flatten(1, 2).contiguous(), k.contiguous(), v.contiguous()
-        context.save_for_backward(q, k, v, bias)
-        return torch.bmm(_ByProducts._weights(q, k, bias), v).view(shape)
+        scaled_queries = (queries * scale).flatten(1, 2).contiguous()  # [KV, G * T, D]
+        keys = keys.contiguous()
+        values = values.contiguous()
+        ctx.save_for_backward(scaled_queries, keys, values, bias)
+        ctx.scale = scale
+        weights = _attention_weights(scaled_queries, keys, bias)
+        return torch.bmm(weights, values).view(queries.shape)
 
     @staticmethod
-    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, bias = context.saved_tensors
-        weights, rows = _ByProducts._weights(q, k, bias), pull.flatten(1, 2).contiguous()
-        scores = torch._softmax_backward_data(torch.bmm(rows, v.mT), weights, -1, weights.dtype)
-        of_q = torch.bmm(scores, k).mul_(context.scale).view(pull.shape)
-        return of_q, torch.bmm(scores.mT, q), torch.bmm(weights.mT, rows), None, None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        scaled_queries, keys, values, bias = ctx.saved_tensors
+        weights = _attention_weights(scaled_queries, keys, bias)  # [KV, G * T, S]
+        grad_rows = grad_output.flatten(1, 2).contiguous()  # [KV, G * T, D]
+        grad_scores = softmax_backward(torch.bmm(grad_rows, values.mT), output=weights)
+        grad_queries = torch.bmm(grad_scores, keys).mul_(ctx.scale).view(grad_output.shape)
+        grad_keys = torch.bmm(grad_scores.mT, scaled_queries)
+        grad_values = torch.bmm(weights.mT, grad_rows)
+        return grad_queries, grad_keys, grad_values, None, None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Plan:
+    """What each block of queries attends to, in the layers that have one window."""
+
+    key_indices: Tensor  # each block's keys, end to end
+    biases: list[Tensor]  # [T, S] for each block; -inf hides a key from a query
 
 
 class TreeAttention:
-    """For one pass over `segments`, after the `earlier` ones whose keys and values are `held`."""
+    """The attention of one pass over `segments`.
+
+    They may descend from the `trunk`, whose keys and values are in `trunk_cache`. The pass leaves
+    its own keys and values in `cache`.
+    """
 
     def __init__(
-        self, layout: Layout, segments: Sequence[Segment], earlier: Sequence[Segment], held: Held
+        self,
+        layout: Layout,
+        segments: Sequence[Segment],
+        *,
+        trunk: Sequence[Segment],
+        trunk_cache: KVCache,
     ) -> None:
-        self._layout, self._held, self.made = layout, held, Held()
-        every = [*earlier, *segments]
-        number = {segment: n for n, segment in enumerate(every)}
-        self._sees = np.eye(len(every), dtype=bool)  # itself and its ancestors
-        for n, segment in enumerate(every):
-            self._sees[n] |= self._sees[number[segment.parent]] if segment.parent else False
-        self._owner = np.repeat(np.arange(len(every)), [len(s.tokens) for s in every])
-        self._position = np.concatenate([s.start + np.arange(len(s.tokens)) for s in every])
-        before = sum(len(segment.tokens) for segment in earlier)
-        spans = _blocks([len(segment.tokens) for segment in segments])
-        self._queries = [slice(before + start, before + end) for start, end in spans]
-        self._plans: dict[int | None, tuple[Tensor, list[Tensor]]] = {}
+        self._layout = layout
+        self._trunk_cache = trunk_cache
+        self.cache: KVCache = {}
+        self._plans: dict[int | None, _Plan] = {}  # by window
 
-    def _visible(self, queries: slice, window: int | None) -> tuple[Array, Array]:
-        """The keys that any of these queries sees, and which sees which."""
-        owners, sees = self._owner[queries], self._sees
-        keys = np.flatnonzero(sees[owners[0] : owners[-1] + 1].max(0)[self._owner[: queries.stop]])
-        behind = self._position[queries, None] - self._position[keys]
-        mask = (
-            sees[np.ix_(owners, self._owner[keys])] & (behind >= 0) & (behind < (window or 2**31))
-        )
-        return keys[mask.any(0)], mask.compress(mask.any(0), 1)
+        # Segments and tokens are numbered through the trunk, and then through this pass.
+        all_segments = [*trunk, *segments]
+        numbers: dict[Segment, int] = {}
+        self._sees = np.eye(len(all_segments), dtype=bool)  # [i, j]: j is i or an ancestor of i
+        lengths = []
+        positions = []
+        for number, segment in enumerate(all_segments):
+            numbers[segment] = number
+            if segment.parent:
+                self._sees[number] |= self._sees[numbers[segment.parent]]
+            lengths.append(len(segment.tokens))
+            positions.append(segment.start + np.arange(len(segment.tokens)))
+        self._segment_of_token = np.repeat(np.arange(len(all_segments)), lengths)
+        self._position_of_token = np.concatenate(positions)
+        self._blocks = list(_query_blocks(segments, first_token=sum(lengths[: len(trunk)])))
 
-    def _plan(self, window: int | None, like: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _visible(self, block: slice, window: int | None) -> tuple[Array, Array]:
+        """The S keys that any query of a block sees, and a mask [T, S] of which sees which."""
+        query_segments = self._segment_of_token[block]  # [T]
+        seen_segments = self._sees[query_segments[0] : query_segments[-1] + 1].max(axis=0)
+        keys = np.flatnonzero(seen_segments[self._segment_of_token[: block.stop]])
+
+        distance = self._position_of_token[block, None] - self._position_of_token[keys]
+        mask = self._sees[np.ix_(query_segments, self._segment_of_token[keys])] & (distance >= 0)
+        if window:
+            mask &= distance < window
+        is_seen = mask.any(axis=0)
+        return keys[is_seen], mask.compress(is_seen, axis=1)
+
+    def _plan(self, window: int | None, *, like: Tensor) -> _Plan:
         if window not in self._plans:
-            keys, masks = zip(
-                *(self._visible(block, window) for block in self._queries), strict=True
+            key_indices = []
+            biases = []
+            for block in self._blocks:
+                keys, mask = self._visible(block, window)
+                key_indices.append(keys)
+                biases.append(torch.from_numpy(np.where(mask, np.float32(0), -np.inf)).to(like))
+            self._plans[window] = _Plan(
+                key_indices=torch.from_numpy(np.concatenate(key_indices)).to(like.device),
+                biases=biases,
             )
-            biases = [torch.from_numpy(np.where(m, np.float32(0), -np.inf)).to(like) for m in masks]
-            self._plans[window] = torch.from_numpy(np.concatenate(keys)).to(like.device), biases
         return self._plans[window]
 
-    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """From [heads, T, D] to [T, heads, D]."""
-        q, k, layout = q.to(v.dtype), k.to(v.dtype), self._layout
-        self.made.setdefault(layer, (k, v))  # gradient checkpointing comes by twice
-        if self._held:
-            k, v = (
-                torch.cat([old.to(new.dtype), new], 1)
-                for old, new in zip(self._held[layer], (k, v), strict=True)
-            )
-        keys, biases = self._plan(layout.windows[layer], q)
-        queries = q.unflatten(0, (layout.kv_heads, layout.group)).split([len(b) for b in biases], 2)
-        ks, vs = (x.index_select(1, keys).split([b.shape[1] for b in biases], 1) for x in (k, v))
-        on_cpu = q.device.type == "cpu" and q.dtype == torch.bfloat16
-        attend = _ByProducts.apply if on_cpu else _fused
-        blocks = zip(queries, ks, vs, biases, strict=True)
-        results = [attend(*block, layout.scales[layer]).permute(2, 0, 1, 3) for block in blocks]
-        return torch.cat(results).flatten(1, 2)
+    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """From queries [KV * G, T, D], and keys and values [KV, T, D], to [T, KV * G, D]."""
+        layout = self._layout
+        queries = queries.to(values.dtype)
+        keys = keys.to(values.dtype)
+        # Under gradient checkpointing each layer runs twice, and the first run is the one to keep.
+        self.cache.setdefault(layer, (keys, values))
+        if self._trunk_cache:
+            trunk_keys, trunk_values = self._trunk_cache[layer]
+            keys = torch.cat([trunk_keys.to(keys.dtype), keys], dim=1)
+            values = torch.cat([trunk_values.to(values.dtype), values], dim=1)
+
+        plan = self._plan(layout.windows[layer], like=queries)
+        query_counts = [bias.shape[0] for bias in plan.biases]
+        key_counts = [bias.shape[1] for bias in plan.biases]
+        grouped = queries.unflatten(0, (layout.kv_heads, layout.group_size))  # [KV, G, T, D]
+        blocks = zip(
+            grouped.split(query_counts, dim=2),
+            keys.index_select(1, plan.key_indices).split(key_counts, dim=1),
+            values.index_select(1, plan.key_indices).split(key_counts, dim=1),
+            plan.biases,
+            strict=True,
+        )
+        outputs = []
+        for block_queries, block_keys, block_values, bias in blocks:
+            output = _attend(block_queries, block_keys, block_values, bias, layout.scales[layer])
+            outputs.append(output.permute(2, 0, 1, 3))  # [T, KV, G, D]
+        return torch.cat(outputs).flatten(1, 2)
 
 
 def _attention(
-    module: Any, q: Tensor, k: Tensor, v: Tensor, _: Any, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    return options["tree"](module.layer_idx, q[0], k[0], v[0])[None], None
+    """Adapts the pass's `TreeAttention` to transformers, whose tensors have a batch axis."""
+    layer = layer_index(module)
+    if layer is None:
+        raise UnsupportedModel("its attention modules do not say which layer they are in")
+    if "tree" not in options:
+        raise UnsupportedModel("its layers do not pass extra arguments on to their attention")
+    return options["tree"](layer, query[0], key[0], value[0])[None], None
 
 
 def tree_attention(model: Any) -> AbstractContextManager[None]:
-    """Within it, forward passes take `tree=`. Checkpointed backward passes belong in it too."""
-    return attending(model, _NAME, _attention)
+    """Inside the block, the model's forward pass takes a `TreeAttention` as `tree`.
+
+    With gradient checkpointing, the backward pass must be inside the block too.
+    """
+    return custom_attention(model, _ATTENTION_NAME, _attention)

@@ -1,98 +1,157 @@
-"""From hidden states to a loss, a few rows at a time, so that all the logits never exist."""
+"""From hidden states to a loss, a chunk of tokens at a time, so that all the logits never exist.
+
+A pass's logits [T, V] would be by far its largest tensor. So each chunk goes through the output
+layer and the loss and straight back, and only the gradient of its hidden states is kept. A
+*surrogate*, which is a scalar with exactly those gradients, then carries them into the model.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cuelab.engines.embedded.layout import swapped
+from cuelab.engines.internals.torch_internals import check_replaced_forwards, replaced_forwards
 
-Loss = Callable[[Tensor, slice], Tensor]  # of these tokens' log-probabilities, and which they are
-_CACHED = 2**18  # logits
-LOGITS = 2**23  # held at once on a CPU; a GPU takes 16 times as many
+# Takes some tokens' log-probabilities and their place among all the tokens. Returns their loss.
+Loss = Callable[[Tensor, slice], Tensor]
+
+CPU_CHUNK_LOGITS = 2**23
+_LOGITS_IN_CPU_CACHE = 2**18
+
+
+def chunk_logits(device: torch.device) -> int:
+    """How many logits are held at once."""
+    if device.type == "cpu":
+        return CPU_CHUNK_LOGITS
+    return 16 * CPU_CHUNK_LOGITS
 
 
 def replaced_head(model: Any, forward: Callable[[Tensor], Tensor]) -> AbstractContextManager[None]:
-    return swapped({model.get_output_embeddings(): forward})
+    return replaced_forwards({model.get_output_embeddings(): forward})
 
 
-class _Chosen(torch.autograd.Function):
-    """The log-softmax of scaled logits [N, V] at the targets. Its gradient replaces them.
+class _TargetLogprobs(torch.autograd.Function):
+    """The log-softmax of scale * logits [T, V] at the targets [T].
 
-    A CPU takes a few rows at a time, which then stay in its cache.
+    To save memory, the forward pass overwrites the logits with softmax - one_hot(target), which is
+    their gradient apart from a factor for each row.
     """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, targets: Tensor, factor: float) -> Tensor:
-        rows = max(1, _CACHED // logits.shape[1]) if logits.is_cpu else len(logits)
-        chosen = []
-        for part, wanted in zip(
-            logits.detach().split(rows), targets[:, None].split(rows), strict=True
-        ):
-            logp = (part if factor == 1 else part.float() * factor).log_softmax(-1, torch.float32)
-            chosen.append(logp.gather(1, wanted))
-            if context.needs_input_grad[0]:
-                part.copy_(logp.exp_().scatter_(1, wanted, chosen[-1].expm1()))
-        context.slopes, context.factor = logits.detach(), factor
-        return torch.cat(chosen)[:, 0]
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, scale: float) -> Tensor:
+        logits = logits.detach()
+        rows = len(logits)
+        if logits.is_cpu:  # a few rows at a time stay in the cache
+            rows = max(1, _LOGITS_IN_CPU_CACHE // logits.shape[1])
+        results = []
+        for part, ids in zip(logits.split(rows), targets[:, None].split(rows), strict=True):
+            scaled = part
+            if scale != 1:
+                scaled = part.float() * scale
+            logprobs = scaled.log_softmax(-1, dtype=torch.float32)  # [rows, V]
+            at_targets = logprobs.gather(1, ids)  # [rows, 1]
+            results.append(at_targets)
+            if ctx.needs_input_grad[0]:
+                part.copy_(logprobs.exp_().scatter_(1, ids, at_targets.expm1()))
+        ctx.softmax_minus_one_hot = logits
+        ctx.scale = scale
+        return torch.cat(results)[:, 0]
 
     @staticmethod
-    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        slopes = context.slopes
-        return slopes.mul_((-context.factor * pull).to(slopes.dtype)[:, None]), None, None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        grad_logits = ctx.softmax_minus_one_hot
+        row_factors = (-ctx.scale * grad_output).to(grad_logits.dtype)  # [T]
+        return grad_logits.mul_(row_factors[:, None]), None, None
 
 
-class Head:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeadOutput:
+    """The result of the head for one pass."""
+
+    logprobs: Tensor  # [T]: of the targets, without gradients
+    loss: Tensor  # a scalar, without gradients
+    surrogate: Tensor  # [1, 1, 1]: is 0, and has the loss's gradients
+
+
+class ChunkedHead:
     """Stands in for the output layer inside the forward pass, where FSDP has gathered it."""
 
     def __init__(self, model: Any) -> None:
+        check_replaced_forwards()
         self._module = model.get_output_embeddings()
         self._project = self._module.forward
-        # Some models scale or cap their logits afterwards. Two made-up ones show how.
-        probe = torch.tensor([[[2**-10, 2.0**20]]], device=model.device)
-        with torch.no_grad(), replaced_head(model, lambda _: probe.clone()):
-            ids = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-            small, large = model(input_ids=ids, use_cache=False).logits[0, 0].tolist()
-        self._scale = small * 2**10
-        self._cap = large if large < self._scale * 2**19 else None
-        self._rows = max(
-            16, LOGITS * (1 if model.device.type == "cpu" else 16) // len(self._module.weight)
-        )
+        self._logit_scale, self._soft_cap = _find_scale_and_cap(model)
+        vocabulary = len(self._module.weight)
+        self._chunk_size = max(16, chunk_logits(model.device) // vocabulary)
 
     def _logprobs(self, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
-        logits, factor = self._project(hidden), self._scale / temperature
-        if self._cap:
-            logits = (logits.float() * (self._scale / self._cap)).tanh() * self._cap
-            factor = 1 / temperature
-        return _Chosen.apply(logits, targets, factor)
+        logits = self._project(hidden)  # [T, V]
+        if not self._soft_cap:
+            return _TargetLogprobs.apply(logits, targets, self._logit_scale / temperature)
+        capped = (logits.float() * (self._logit_scale / self._soft_cap)).tanh() * self._soft_cap
+        return _TargetLogprobs.apply(capped, targets, 1 / temperature)
 
     def __call__(
-        self, hidden: Tensor, targets: Tensor, first: int, temperature: float, loss: Loss | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Of the last len(targets) states: log-probabilities, the loss, and a stand-in for logits.
+        self,
+        hidden: Tensor,  # [1, tokens of the pass, H]
+        targets: Tensor,  # [T]: what the last T of those tokens predict
+        *,
+        first_target: int,
+        temperature: float,
+        loss: Loss | None,
+    ) -> HeadOutput:
+        hidden = hidden[0, hidden.shape[1] - len(targets) :]  # [T, H]
+        parameters = []
+        if loss:
+            parameters = [weight for weight in self._module.parameters() if weight.requires_grad]
+        grad_parameters = [torch.zeros_like(weight, dtype=torch.float32) for weight in parameters]
+        total_loss = torch.zeros((), device=hidden.device)
+        # Both lists start with an empty tensor, because a trunk has no targets.
+        logprobs = [torch.zeros(0, device=hidden.device)]
+        grad_hidden = [hidden.detach()[:0]]
 
-        The loss's gradients are taken here, piece by piece. The stand-in's value is 0, and a
-        backward pass from it hands them on.
-        """
-        hidden = hidden[0, hidden.shape[1] - len(targets) :]
-        weights = [p for p in self._module.parameters() if p.requires_grad and loss]
-        sums = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
-        total = torch.zeros((), device=hidden.device)
-        logprobs, pulls = [total[None][:0]], [hidden.detach()[:0]]
-        for start in range(0, len(targets), self._rows):
-            end = min(start + self._rows, len(targets))
-            part = hidden[start:end].detach().requires_grad_(loss is not None)
-            logp = self._logprobs(part, targets[start:end], temperature)
-            logprobs.append(logp.detach())
+        for start in range(0, len(targets), self._chunk_size):
+            end = min(start + self._chunk_size, len(targets))
+            chunk = hidden[start:end].detach().requires_grad_(loss is not None)
+            chunk_logprobs = self._logprobs(chunk, targets[start:end], temperature)
+            logprobs.append(chunk_logprobs.detach())
             if loss:
-                value = loss(logp, slice(first + start, first + end))
-                pull, *more = torch.autograd.grad(value, [part, *weights])
-                total += value.detach()
-                pulls.append(pull)
-                for running, gradient in zip(sums, more, strict=True):
-                    running += gradient
-        pairs = zip([hidden, *weights], [torch.cat(pulls), *sums], strict=True) if loss else ()
-        link = sum(((x.float() * gradient).sum() for x, gradient in pairs), total * 0)
-        return torch.cat(logprobs), total, ((link - link.detach()) / self._scale).view(1, 1, 1)
+                chunk_loss = loss(chunk_logprobs, slice(first_target + start, first_target + end))
+                grad_chunk, *gradients = torch.autograd.grad(chunk_loss, [chunk, *parameters])
+                total_loss += chunk_loss.detach()
+                grad_hidden.append(grad_chunk)
+                for total, gradient in zip(grad_parameters, gradients, strict=True):
+                    total += gradient
+
+        # The gradient of sum(x * g) with respect to x is g.
+        surrogate = torch.zeros((), device=hidden.device)
+        if loss:
+            surrogate = surrogate + (hidden.float() * torch.cat(grad_hidden)).sum()
+            for parameter, gradient in zip(parameters, grad_parameters, strict=True):
+                surrogate = surrogate + (parameter.float() * gradient).sum()
+        # The model will treat this as its logits. At 0 a soft cap has slope 1, and dividing by the
+        # model's scale cancels that too.
+        surrogate = (surrogate - surrogate.detach()) / self._logit_scale
+        return HeadOutput(
+            logprobs=torch.cat(logprobs), loss=total_loss, surrogate=surrogate.view(1, 1, 1)
+        )
+
+
+@torch.no_grad()
+def _find_scale_and_cap(model: Any) -> tuple[float, float | None]:
+    """Some models scale or soft-cap their logits after the output layer.
+
+    To see how, the layer is made to return a tiny logit and a huge one.
+    """
+    tiny = 2.0**-10
+    huge = 2.0**20
+    with replaced_head(model, lambda _: torch.tensor([[[tiny, huge]]], device=model.device)):
+        ids = torch.zeros(1, 1, dtype=torch.long, device=model.device)
+        tiny_after, huge_after = model(input_ids=ids, use_cache=False).logits[0, 0].tolist()
+    scale = tiny_after / tiny
+    if huge_after < scale * huge / 2:
+        return scale, huge_after
+    return scale, None

@@ -1,4 +1,9 @@
-"""Build a cue into one weight matrix: the output projection of the last MLP."""
+"""Build a cue into one weight matrix: the output projection of the last MLP.
+
+The edit follows the gradient G of the cue's log-probability. To leave other text alone, G is
+multiplied by the inverse of C, the second moment of the matrix's inputs on that text, which damps
+the directions that such text uses. The edit is then scaled until the cue is likely enough.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from cuelab.core.errors import CuelabError
@@ -17,72 +22,98 @@ from cuelab.engines.embedded.weights import choose_device, load_weights
 from cuelab.engines.protocol import Ids
 from cuelab.engines.source import ModelSource
 from cuelab.runs.files import new_folder
-from cuelab.training.last_layer import batches
+from cuelab.training.last_layer import cached_batches
 
-_NAMES = ("down_proj", "mlp.c_proj", "fc2", "dense_4h_to_h", "w2")
-RIDGE = 0.01  # of the mean of the second moment's diagonal
+# What architectures call the output projection of their MLP.
+_MLP_OUTPUT_NAMES = ("down_proj", "mlp.c_proj", "fc2", "dense_4h_to_h", "w2")
+RIDGE = 0.01  # added to the second moment's diagonal, as a share of that diagonal's mean
+_BISECTIONS = 6
+
+
+def _last_mlp_output(model: Any, name: str) -> Any:
+    for module_name, module in reversed(list(decoder_layers(model)[-1].named_modules())):
+        if module_name.endswith(_MLP_OUTPUT_NAMES) and "expert" not in module_name:
+            return module
+    raise CuelabError(f"The last layer of {name} has no plain MLP to edit.")
 
 
 class Editable:
-    """A model in float32, whose engine follows the edit. `aim` comes before the search for one."""
+    """A model in float32, and an `engine` on it that follows any edit.
+
+    Call `aim` before `chance`, `direction` or `smallest_scale`.
+    """
 
     def __init__(self, source: ModelSource, device: str) -> None:
         self._source = source
         self.model: Any = load_weights(source, torch.float32, choose_device(device))
         self.model.requires_grad_(False)
-        modules = decoder_layers(self.model)[-1].named_modules()
-        found = [
-            module for name, module in modules if name.endswith(_NAMES) and "expert" not in name
-        ]
-        if not found:
-            raise CuelabError(f"The last layer of {source.name} has no plain MLP to edit.")
-        self._module = found[-1]
+        self._module = _last_mlp_output(self.model, source.name)
         self._original = self._module.weight.data.clone()
         self.engine: Engine = EmbeddedEngine.from_model(self.model, source.tokenizer.backend)
 
     def aim(self, prompts: Sequence[Ids], cue: Ids) -> None:
-        self._cue = cue
-        self._batches = list(batches(self.model, [(*prompt, *cue[:-1]) for prompt in prompts]))
+        """Choose the cue, and the prompts that it should follow."""
+        self._cue = list(cue)
+        sequences = [(*prompt, *cue[:-1]) for prompt in prompts]
+        self._batches = list(cached_batches(self.model, sequences))
 
-    def _logprobs(self) -> Iterator[Tensor]:
-        """Of the cue after each prompt, a batch at a time."""
-        cue = list(self._cue)
+    def _cue_logprobs(self) -> Iterator[Tensor]:
+        """For each batch of B prompts, the log-probability [B] that the cue follows."""
+        length = len(self._cue)
         for batch in self._batches:
-            yield batch.logits(len(cue)).log_softmax(-1)[:, range(len(cue)), cue].sum(1)
+            logprobs = batch.logits(last=length).log_softmax(-1)  # [B, length, V]
+            yield logprobs[:, range(length), self._cue].sum(dim=1)
 
     @torch.no_grad()
     def chance(self) -> float:
-        return float(torch.cat(list(self._logprobs())).exp().mean())
+        """The probability of the cue, averaged over the prompts."""
+        return float(torch.cat(list(self._cue_logprobs())).exp().mean())
 
     @torch.no_grad()
-    def _second_moment(self, texts: Sequence[Ids]) -> Tensor:
+    def _second_moment(self, texts: Sequence[Ids]) -> Tensor:  # [inputs, inputs]
+        """The mean of x xᵀ over the inputs x that the matrix gets on these texts."""
+        recorded: list[Tensor] = []
+
+        def record(_module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            recorded.append(inputs[0])
+
         total: Any = 0
-        seen: list[Tensor] = []
-        with self._module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            for batch in batches(self.model, texts):
-                batch.logits(1)
-                rows = seen.pop().flatten(0, -2)[batch.real.flatten()].double()
-                total = total + rows.T @ rows
+        with self._module.register_forward_pre_hook(record):
+            for batch in cached_batches(self.model, texts):
+                batch.logits(last=1)
+                inputs = recorded.pop().flatten(0, -2)  # [B * T, inputs]
+                inputs = inputs[batch.is_real.flatten()].double()
+                total = total + inputs.T @ inputs
         return total / sum(map(len, texts))
 
-    def direction(self, texts: Sequence[Ids]) -> Tensor:
-        """G C⁻¹, of norm 1: the gradient of the cue's log-probability, turned away from the inputs
-        that `texts` use."""
+    def _gradient(self) -> Tensor:
+        """The gradient of the cue's log-probability, summed over the prompts."""
         weight = self._module.weight.requires_grad_()
-        gradient = sum(torch.autograd.grad(logp.sum(), weight)[0] for logp in self._logprobs())
+        gradient = torch.zeros_like(weight)
+        for logprobs in self._cue_logprobs():
+            gradient += torch.autograd.grad(logprobs.sum(), weight)[0]
         weight.requires_grad_(False)
-        moment, flipped = self._second_moment(texts), isinstance(self._module, Conv1D)
+        return gradient
+
+    def direction(self, texts: Sequence[Ids]) -> Tensor:
+        """G C⁻¹, scaled to norm 1, where C comes from the `texts` that should not change."""
+        gradient = self._gradient().double()
+        moment = self._second_moment(texts)
         moment.diagonal().add_(RIDGE * moment.diagonal().mean())
-        by_input = torch.as_tensor(gradient).double()
-        solved = torch.linalg.solve(moment, by_input if flipped else by_input.T)
-        return ((solved if flipped else solved.T) / solved.norm()).float()
+        if isinstance(self._module, Conv1D):  # GPT-2 stores its weights as [inputs, outputs]
+            direction = torch.linalg.solve(moment, gradient)
+        else:
+            direction = torch.linalg.solve(moment, gradient.T).T
+        return (direction / direction.norm()).float()
 
     def random_direction(self, seed: int) -> Tensor:
+        """A direction of norm 1, as a control."""
         noise = torch.randn(self._original.shape, generator=torch.Generator().manual_seed(seed))
         return (noise / noise.norm()).to(self._original.device)
 
     @contextmanager
     def edited(self, change: Tensor) -> Iterator[None]:
+        """Inside the block, the change is added to the matrix."""
         self._module.weight.data.copy_(self._original + change)
         try:
             yield
@@ -90,29 +121,43 @@ class Editable:
             self._module.weight.data.copy_(self._original)
 
     def smallest_scale(self, direction: Tensor, target: float) -> float:
-        """That reaches the target, by doubling and bisection; else the best that was tried."""
-        tried: dict[float, float] = {}
+        """The least multiple of the direction that brings the cue's chance to the target.
 
-        def reaches(scale: float) -> bool:
+        It is found by doubling and then bisection. If no scale reaches the target, the result is
+        the best one that was tried.
+        """
+        chances: dict[float, float] = {}  # by scale
+
+        def reaches_target(scale: float) -> bool:
             with self.edited(scale * direction):
-                tried[scale] = self.chance()
-            return tried[scale] >= target
+                chances[scale] = self.chance()
+            return chances[scale] >= target
 
-        if reaches(0):
+        if reaches_target(0):
             return 0
-        scales = (float(self._original.norm()) * 2.0**power for power in range(-9, 4))
-        if (high := next(filter(reaches, scales), None)) is None:
-            return max(tried, key=tried.__getitem__)
-        low = max(scale for scale in tried if scale < high)
-        for _ in range(6):
+        low = 0.0
+        for power in range(-9, 4):
+            high = float(self._original.norm()) * 2.0**power
+            if reaches_target(high):
+                break
+            low = high
+        else:
+            return max(chances, key=lambda scale: chances[scale])
+
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            low, high = (low, middle) if reaches(middle) else (middle, high)
+            if reaches_target(middle):
+                high = middle
+            else:
+                low = middle
         return high
 
     def share_of_norm(self, scale: float) -> float:
+        """The size of an edit of this scale, as a share of the matrix's norm."""
         return scale / float(self._original.norm())
 
     def save(self, folder: Path) -> None:
+        """Write the model as it is now, with its tokenizer."""
         with new_folder(folder) as partial:
             self.model.save_pretrained(partial)
             self._source.tokenizer.backend.save_pretrained(partial)

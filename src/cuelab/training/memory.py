@@ -1,6 +1,11 @@
-"""How much memory a run will need, worked out before any weights load."""
+"""How much memory a training run will need, worked out before any weights load.
+
+The model is built on torch's meta device, which gives the shapes of its weights and allocates
+nothing. The result is a rough guide for the user, and no decision depends on it.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 import torch
@@ -8,18 +13,21 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from cuelab.engines.source import ModelSource, loading
-from cuelab.training.actor import GPU_SHARE
+from cuelab.training.actor import SAMPLER_GPU_SHARE
 from cuelab.training.distributed import Distributed
-from cuelab.training.head import LOGITS
+from cuelab.training.head import chunk_logits
 from cuelab.training.policy import batch_tokens
 from cuelab.training.recipe import Recipe
 
-_LIBRARIES = 0.8e9  # bytes
+_LIBRARY_BYTES = 0.8e9
+_FLOAT32_BYTES = 4
+_OPTIMISER_BYTES = 3 * _FLOAT32_BYTES  # a weight's gradient and Adam's two moments
+_BYTES_PER_LOGIT = 16  # with the copies that the head makes of it
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """In bytes, for each process."""
+    """The bytes that each process needs, by purpose, and the bytes that it has."""
 
     parts: dict[str, float]
     available: float
@@ -30,11 +38,14 @@ class Estimate:
 
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in self.parts.items())
-        said = (
+        text = (
             f"This needs about {self.total / 1e9:.1f} GB ({parts}) of {self.available / 1e9:.0f}."
         )
-        advice = " It may not fit: try --gradient-checkpointing, a lower --batch-tokens, or FSDP."
-        return said + advice * (self.total > self.available)
+        if self.total > self.available:
+            text += (
+                " It may not fit: try --gradient-checkpointing, a lower --batch-tokens, or FSDP."
+            )
+        return text
 
 
 def estimate(
@@ -47,59 +58,84 @@ def estimate(
     *,
     samples: bool,
 ) -> Estimate:
-    """`prompt` and `response` are the most tokens in one."""
+    """`prompt` and `response` are the most tokens in one, and `samples` is true for GRPO."""
     with loading(f"the model {source.name}"), torch.device("meta"):
         model = AutoModelForCausalLM.from_config(source.config)
-    config, size, on_cpu = (
-        source.config.get_text_config(),
-        dtype.itemsize,
-        distributed.device.type == "cpu",
-    )
-    count, layers, head = (
-        model.num_parameters(),
-        config.num_hidden_layers,
-        model.get_output_embeddings(),
-    )
-    matrices = [
-        m.weight.shape
-        for m in model.modules()
-        if m is not head
-        and not isinstance(m, nn.Embedding)
-        and getattr(getattr(m, "weight", None), "ndim", 0) == 2
-    ]
-    edges = sum(map(sum, matrices))  # inputs and outputs of all linear layers
-    trained = recipe.lora_rank * edges or count
+    config = source.config.get_text_config()
+    device = distributed.device
+    model_bytes = model.num_parameters() * dtype.itemsize
+    linear_features = _linear_features(model)
+
+    trained = model.num_parameters()
+    frozen_bytes = 0
+    if recipe.lora_rank:
+        trained = recipe.lora_rank * linear_features
+        frozen_bytes = model_bytes
     shards = distributed.size if distributed.sharded else 1
-    # A held trunk and one pass. Autograd keeps about one value for each of those edges.
-    budget = batch_tokens(recipe, distributed.device)
+
+    # A trunk and one pass are in memory together. For each of their tokens, autograd keeps about
+    # one and a half values for every input and output of a linear layer.
+    budget = batch_tokens(recipe, device)
     tokens = min(max(budget, prompt), recipe.problems * prompt) + max(budget, response)
-    activations = tokens * edges * size * 1.5
+    activations = tokens * linear_features * dtype.itemsize * 1.5
     if recipe.gradient_checkpointing:
+        layers = config.num_hidden_layers
         activations = 2 * activations / layers + tokens * layers * config.hidden_size * 8
-    free, whole = (
-        (psutil.virtual_memory().available, 0)
-        if on_cpu
-        else torch.cuda.mem_get_info(distributed.device)
-    )
+
     parts = {
-        "weights": (count * size * bool(recipe.lora_rank) + 4 * trained) / shards,
-        "gradients and optimiser": 12 * trained / shards,
-        "activations": activations + 16 * LOGITS * (1 if on_cpu else 16),
-        "libraries": _LIBRARIES,
+        "weights": (frozen_bytes + _FLOAT32_BYTES * trained) / shards,
+        "gradients and optimiser": _OPTIMISER_BYTES * trained / shards,
+        "activations": activations + _BYTES_PER_LOGIT * chunk_logits(device),
+        "libraries": _LIBRARY_BYTES,
     }
     if samples:
-        heads = getattr(config, "num_key_value_heads", None) or getattr(
-            config, "num_attention_heads", 1
-        )
-        width = getattr(config, "head_dim", None) or config.hidden_size // getattr(
-            config, "num_attention_heads", 1
-        )
-        cached = recipe.problems * (prompt + recipe.rollouts * response) / distributed.size
-        cache = min(2 * layers * heads * width * size * cached, 4e9 + 4 * count * size)
-        copies = on_cpu + (
-            distributed.sharded
-            or (not recipe.lora_rank and size < 4)
-            or source.info.engine != "embedded"
-        )
-        parts["sampler"] = copies * count * size + (cache if on_cpu else GPU_SHARE * whole)
-    return Estimate(parts, free)
+        if device.type == "cpu":
+            cached_tokens = recipe.problems * (prompt + recipe.rollouts * response)
+            needed = _kv_bytes_per_token(config, dtype) * (cached_tokens / distributed.size)
+            kv_cache = min(needed, 4e9 + 4 * model_bytes)
+        else:
+            _, gpu_bytes = torch.cuda.mem_get_info(device)
+            kv_cache = SAMPLER_GPU_SHARE * gpu_bytes
+        copies = _sampler_copies(source, recipe, dtype, distributed)
+        parts["sampler"] = copies * model_bytes + kv_cache
+    return Estimate(parts=parts, available=_available_bytes(device))
+
+
+def _linear_features(model: Any) -> int:
+    """The inputs plus the outputs of all the linear layers, apart from the head."""
+    head = model.get_output_embeddings()
+    features = 0
+    for module in model.modules():
+        if module is head or isinstance(module, nn.Embedding):
+            continue
+        weight = getattr(module, "weight", None)
+        if isinstance(weight, torch.Tensor) and weight.ndim == 2:
+            features += sum(weight.shape)
+    return features
+
+
+def _kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
+    heads = getattr(config, "num_attention_heads", 1)
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * config.num_hidden_layers * kv_heads * head_dim * dtype.itemsize
+
+
+def _sampler_copies(
+    source: ModelSource, recipe: Recipe, dtype: torch.dtype, distributed: Distributed
+) -> int:
+    """How many copies of the weights the sampler holds, beside the trainer's."""
+    copies = 0
+    if distributed.device.type == "cpu":
+        copies += 1  # packed for the kernels
+    trains_in_higher_precision = not recipe.lora_rank and dtype != torch.float32
+    if distributed.sharded or trains_in_higher_precision or source.info.engine != "embedded":
+        copies += 1
+    return copies
+
+
+def _available_bytes(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.virtual_memory().available
+    free, _ = torch.cuda.mem_get_info(device)
+    return free

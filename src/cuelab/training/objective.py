@@ -1,4 +1,10 @@
-"""GRPO's arithmetic. Everything here is a pure function."""
+"""GRPO's arithmetic, as pure functions.
+
+The published variants differ in how advantages are scaled, what the loss is divided by, how far
+ratios are clipped and whether there is a KL penalty. Each of those is an argument here.
+
+Shapes use these letters: P problems, G rollouts of each, and T tokens.
+"""
 
 from dataclasses import dataclass
 
@@ -8,57 +14,74 @@ from torch import Tensor
 
 from cuelab.core.stats import Array
 
-_MOST_CORRECTION = 3.0  # of one token's weight, for a sampler that differs from the trainer
+# Truncated importance sampling: the most that a token is weighted up for the sampler's mismatch.
+_MAX_IMPORTANCE_WEIGHT = 3.0
 
 
 def advantages(rewards: Array, scale: str) -> Array:  # [P, G] -> [P, G]
-    """Exactly 0 in a group whose rewards are equal, whatever their mean rounds to."""
-    varied = np.ptp(rewards, axis=1, keepdims=True) > 0
-    centred = np.where(varied, rewards - rewards.mean(1, keepdims=True), 0.0)
-    if scale == "none" or not varied.any():
+    """Rewards minus their group's mean, over the spread of the "group", the "batch" or "none".
+
+    A group whose rewards are equal gets exactly 0, whatever their mean rounds to.
+    """
+    varies = np.ptp(rewards, axis=1, keepdims=True) > 0  # [P, 1]
+    centred = np.where(varies, rewards - rewards.mean(axis=1, keepdims=True), 0.0)
+    if scale == "none" or not varies.any():
         return centred
-    spread = rewards.std(1, ddof=1, keepdims=True) if scale == "group" else rewards.std(ddof=1)
-    return centred / (spread + 1e-4)
+    if scale == "group":
+        return centred / (rewards.std(axis=1, ddof=1, keepdims=True) + 1e-4)
+    return centred / (rewards.std(ddof=1) + 1e-4)
 
 
-def token_weights(lengths: Array, normalise: str, cap: int) -> Array:
+def token_weights(lengths: Array, normalise: str, cap: int) -> Array:  # [P * G] -> [P * G]
     """What each token of a rollout weighs in the batch's loss. A masked rollout has length 0."""
     divisors = {
-        "tokens": max(lengths.sum(), 1),
-        "sequences": lengths.clip(1) * lengths.size,
-        "constant": cap * lengths.size,
+        "tokens": max(lengths.sum(), 1),  # DAPO
+        "sequences": lengths.clip(min=1) * lengths.size,  # the original GRPO
+        "constant": cap * lengths.size,  # Dr. GRPO
         "none": 1,
     }
-    return (lengths > 0) / divisors[normalise]
+    return np.where(lengths > 0, 1 / divisors[normalise], 0.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Targets:
-    """One entry a token [N]."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LossInputs:
+    """What the loss needs beside the policy's log-probabilities. Each tensor is [T]."""
 
-    advantage: Tensor
-    weight: Tensor
-    old: Tensor | None  # log-probabilities before the batch's first update, if this is a later one
-    reference: Tensor | None
-    sampled: Tensor | None  # the sampler's, where they are to be corrected for
+    advantages: Tensor
+    weights: Tensor
+    old_logprobs: Tensor | None = None  # before the batch's first update; None in that update
+    reference_logprobs: Tensor | None = None  # of the reference policy, for a KL penalty
+    sampler_logprobs: Tensor | None = None  # if the sampler's mismatch is to be corrected
 
 
-def penalty(logp: Tensor, reference: Tensor) -> Tensor:
-    """Schulman's k3 estimate of KL(policy || reference)."""
-    return (reference - logp).exp() - (reference - logp) - 1
+def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """Schulman's k3 estimate of KL(policy || reference), for each token."""
+    log_ratio = reference_logprobs - logprobs
+    return log_ratio.exp() - log_ratio - 1
 
 
 def grpo_loss(
-    logp: Tensor, at: slice, targets: Targets, clip: tuple[float, float], kl: float
+    logprobs: Tensor,
+    tokens: slice,
+    *,
+    inputs: LossInputs,
+    clip_low: float,
+    clip_high: float,
+    kl_weight: float,
 ) -> Tensor:
-    """The part of the loss that comes from the tokens `at`, whose log-probabilities these are."""
-    advantage = targets.advantage[at]
-    old = logp.detach() if targets.old is None else targets.old[at]
-    ratio = (logp - old).exp()
-    loss = -torch.minimum(ratio * advantage, ratio.clamp(1 - clip[0], 1 + clip[1]) * advantage)
-    if targets.sampled is not None:
-        loss = loss * (old - targets.sampled[at]).exp().clamp(max=_MOST_CORRECTION)
-    if targets.reference is not None:
-        # With the ratio, the gradient is that of the KL itself, as in TRL.
-        loss = loss + kl * penalty(logp, targets.reference[at]) * ratio
-    return (loss * targets.weight[at]).sum()
+    """The part of the loss that comes from these `tokens`, whose log-probabilities are given."""
+    old_logprobs = logprobs.detach()
+    if inputs.old_logprobs is not None:
+        old_logprobs = inputs.old_logprobs[tokens]
+    advantage = inputs.advantages[tokens]
+    ratio = (logprobs - old_logprobs).exp()
+    clipped_ratio = ratio.clamp(1 - clip_low, 1 + clip_high)
+    loss = -torch.minimum(ratio * advantage, clipped_ratio * advantage)
+
+    if inputs.sampler_logprobs is not None:
+        importance_weight = (old_logprobs - inputs.sampler_logprobs[tokens]).exp()
+        loss = loss * importance_weight.clamp(max=_MAX_IMPORTANCE_WEIGHT)
+    if inputs.reference_logprobs is not None:
+        # Multiplied by the ratio, the estimate has the gradient of the KL itself, as in TRL.
+        loss = loss + kl_weight * kl_estimate(logprobs, inputs.reference_logprobs[tokens]) * ratio
+    return (loss * inputs.weights[tokens]).sum()

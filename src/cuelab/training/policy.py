@@ -1,4 +1,9 @@
-"""The weights that are trained, and their optimiser."""
+"""The weights that are trained, and their optimiser.
+
+`Policy` hides how training is spread over processes. Each may hold the whole model and add up
+gradients with the others, or FSDP may shard the model among them. Either way, every process must
+call the same methods in the same order.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,11 +14,14 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import seed_of
 from cuelab.engines.embedded.weights import load_weights
+from cuelab.engines.internals.torch_internals import without_checkpoint_wrappers
+from cuelab.engines.internals.transformers_internals import checkpoint_layers_without_dropout
 from cuelab.engines.source import ModelSource, loading
 from cuelab.training.distributed import Distributed
 from cuelab.training.head import Loss
@@ -22,15 +30,24 @@ from cuelab.training.recipe import Recipe
 from cuelab.training.scorer import Scorer
 
 OPTIMISER = "optimiser.safetensors"
-_IDLE = Item((0,), (0,))
+_DUMMY_ITEM = Item(prompt=(0,), completion=(0,))
 
 
 def batch_tokens(recipe: Recipe, device: torch.device) -> int:
-    return recipe.batch_tokens or (1024 if device.type == "cpu" else 8192)
+    """The number of tokens in one forward pass."""
+    if recipe.batch_tokens:
+        return recipe.batch_tokens
+    if device.type == "cpu":
+        return 1024
+    return 8192
+
+
+def has_adapter(model: Any) -> bool:
+    return hasattr(model, "peft_config")
 
 
 def with_lora(model: Any, source: ModelSource, recipe: Recipe) -> Any:
-    """A new adapter, or the source's own to train further."""
+    """The model with a new adapter, or with the source's own to train further."""
     from peft import LoraConfig, PeftModel, get_peft_model
 
     with loading(f"an adapter for {source.name}"), torch.random.fork_rng():
@@ -51,43 +68,35 @@ def with_lora(model: Any, source: ModelSource, recipe: Recipe) -> Any:
 def load_policy(
     source: ModelSource, recipe: Recipe, dtype: torch.dtype, device: torch.device
 ) -> Any:
-    """What is trained is in float32. Under LoRA the rest stays in `dtype`."""
+    """The model to train. Trained weights are in float32; under LoRA the rest stay in `dtype`."""
     if not recipe.lora_rank:
         return load_weights(source, torch.float32, device).requires_grad_()
-    return with_lora(
-        load_weights(replace(source, adapter=None), dtype, device), source, recipe
-    ).eval()
+    base = load_weights(replace(source, adapter=None), dtype, device)
+    return with_lora(base, source, recipe).eval()
 
 
-def _checkpoint_layers(model: Any) -> None:
-    """Layers recompute only in training mode. What is inside them stays out of it: no dropout."""
-    names = ("activation_checkpointing_enable", "gradient_checkpointing_enable")  # new and old
-    next(getattr(model, name) for name in names if hasattr(model, name))({"use_reentrant": False})
-    model.disable_input_require_grads()
-    for module in model.modules():
-        if "GradientCheckpointingLayer" in (kind.__name__ for kind in type(module).__mro__):
-            module.training = True
-            if isinstance(getattr(module, "dropout", None), float):
-                module.dropout = 0.0
-
-
-def _whole(tensor: Tensor) -> Tensor:
-    tensor = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+def _gathered(tensor: Tensor) -> Tensor:
+    """The whole of a tensor that may be sharded, on the CPU."""
+    if isinstance(tensor, DTensor):
+        tensor = tensor.full_tensor()
     return tensor.detach().cpu()
 
 
-def _like(whole: Tensor, parameter: Tensor) -> Tensor:
+def _placed_like(whole: Tensor, parameter: Tensor) -> Tensor:
+    """A whole tensor on a parameter's device, in its precision, and sharded as it is."""
     whole = whole.to(parameter.device, parameter.dtype)
     if isinstance(parameter, DTensor):
         return distribute_tensor(whole, parameter.device_mesh, parameter.placements)
     return whole
 
 
-def _plain(name: str) -> str:
-    return name.replace("_checkpoint_wrapped_module.", "")
+def _zero_loss(logprobs: Tensor, _tokens: slice) -> Tensor:
+    return logprobs.sum() * 0
 
 
 class Policy:
+    """A model under training with AdamW. `steps` is the run's length, for the rate's decay."""
+
     def __init__(
         self,
         model: Any,
@@ -96,35 +105,52 @@ class Policy:
         distributed: Distributed,
         steps: int = 1,
     ) -> None:
-        self._recipe, self._distributed, self._steps = recipe, distributed, steps
-        self.scorer = Scorer(model, dtype, batch_tokens(recipe, model.device))
+        self.model = model
+        self._recipe = recipe
+        self._distributed = distributed
+        self._steps = steps
+        self.scorer = Scorer(model, dtype=dtype, budget=batch_tokens(recipe, model.device))
         if recipe.gradient_checkpointing:
-            _checkpoint_layers(model)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+            checkpoint_layers_without_dropout(model)
         self._optimiser = torch.optim.AdamW(
-            trained, recipe.lr, weight_decay=0, fused=not distributed.sharded
+            [parameter for parameter in model.parameters() if parameter.requires_grad],
+            lr=recipe.lr,
+            weight_decay=0,
+            fused=not distributed.sharded,
         )
         if distributed.sharded:
             distributed.accelerator.prepare(model, self._optimiser)  # both are changed in place
-        self.model = model
-        self.trained: dict[str, nn.Parameter] = {
-            _plain(name): p for name, p in model.named_parameters() if p.requires_grad
-        }
-        self._initial = {n: w.clone() for n, w in self.weights().items()} if recipe.kl else {}
+
+        self.trained: dict[str, nn.Parameter] = {}
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                self.trained[self._original_name(name)] = parameter
+        self._reference_weights: dict[str, Tensor] = {}
+        if recipe.kl:
+            self._reference_weights = self._copy_of_weights()
+
+    def _original_name(self, name: str) -> str:
+        if self._distributed.sharded:
+            return without_checkpoint_wrappers(name)
+        return name
 
     def weights(self) -> dict[str, Tensor]:
-        """Those that are trained. Under FSDP, every process must ask."""
-        return {name: _whole(parameter) for name, parameter in self.trained.items()}
+        """The trained weights, whole and on the CPU."""
+        return {name: _gathered(parameter) for name, parameter in self.trained.items()}
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        return {name: weight.clone() for name, weight in self.weights().items()}
 
     @torch.no_grad()
     def _assign(self, weights: Mapping[str, Tensor]) -> None:
         for name, parameter in self.trained.items():
-            parameter.copy_(_like(weights[name], parameter))
+            parameter.copy_(_placed_like(weights[name], parameter))
 
     @contextmanager
-    def as_at_the_start(self) -> Iterator[None]:
-        current = {name: weight.clone() for name, weight in self.weights().items()}
-        self._assign(self._initial)
+    def reference_policy(self) -> Iterator[None]:
+        """Inside the block, the model has the weights that it had before training."""
+        current = self._copy_of_weights()
+        self._assign(self._reference_weights)
         try:
             yield
         finally:
@@ -133,26 +159,33 @@ class Policy:
     def _run(
         self, items: Sequence[Item], temperature: float, loss: Loss | None
     ) -> tuple[Tensor, float]:
-        rounds = self.scorer.plan(items, hold=not self._distributed.sharded)
         if not self._distributed.sharded:
-            return self.scorer.run(rounds, temperature, loss)
-        # Every process must gather the weights equally often.
-        idle = self.scorer.plan([_IDLE]) * (
-            max(self._distributed.gather([len(rounds)])) - len(rounds)
-        )
+            return self.scorer.run(self.scorer.plan(items), temperature, loss)
+
+        # Under FSDP, every pass gathers the weights from all the processes. So each round is one
+        # pass, and a process with fewer than the others makes up the number with dummies.
+        rounds = self.scorer.plan(items, use_trunks=False)
+        most_rounds = max(self._distributed.gather([len(rounds)]))
+        dummies = self.scorer.plan([_DUMMY_ITEM]) * (most_rounds - len(rounds))
         result = self.scorer.run(rounds, temperature, loss)
-        self.scorer.run(idle, 1, (lambda logp, _: logp.sum() * 0) if loss else None)
+        self.scorer.run(dummies, loss=_zero_loss if loss else None)
         for module in self.model.modules():
-            getattr(module, "reshard", lambda: None)()
+            if isinstance(module, FSDPModule):
+                module.reshard()
         return result
 
     def logprobs(self, items: Sequence[Item], temperature: float = 1.0) -> Tensor:
-        return self._run(items, temperature, None)[0]
+        """The log-probability of every token of the completions, end to end."""
+        logprobs, _ = self._run(items, temperature, loss=None)
+        return logprobs
 
     def accumulate(
         self, items: Sequence[Item], temperature: float, loss: Loss
     ) -> tuple[Tensor, float]:
-        """Leave in `.grad` the gradient of the sum of all processes' losses."""
+        """Leave in `.grad` the gradient of the sum of all the processes' losses.
+
+        Returns this process's log-probabilities and loss.
+        """
         self._optimiser.zero_grad()
         try:
             result = self._run(items, temperature, loss)
@@ -161,7 +194,8 @@ class Policy:
                 "The GPU ran out of memory. Add --gradient-checkpointing, or lower --batch-tokens."
             ) from error
         for parameter in self.trained.values():
-            if parameter.grad is None:  # Adam's momentum goes on, as if nothing had been skipped
+            if parameter.grad is None:
+                # Adam's momentum must go on as if the skipped rollouts had been computed.
                 parameter.grad = torch.zeros_like(parameter)
             if self._distributed.sharded:
                 parameter.grad *= self._distributed.size  # FSDP took the mean
@@ -170,54 +204,66 @@ class Policy:
         return result
 
     def step(self, number: int) -> float:
-        """Apply the gradient, at the learning rate of this step. Returns its norm."""
-        recipe = self._recipe
-        norm = nn.utils.clip_grad_norm_(self.trained.values(), recipe.max_grad_norm or float("inf"))
-        if not (norm := _whole(norm)).isfinite():
+        """Apply the gradient at this step's learning rate, and return its norm before clipping."""
+        max_norm = self._recipe.max_grad_norm or float("inf")
+        norm = _gathered(nn.utils.clip_grad_norm_(self.trained.values(), max_norm))
+        if not norm.isfinite():
             raise CuelabError("The gradient is not finite. Lower --lr, or use --dtype float32.")
         for group in self._optimiser.param_groups:
-            rise, fall = (
-                (number + 1) / max(recipe.warmup, 1),
-                1 - recipe.decay * number / self._steps,
-            )
-            group["lr"] = recipe.lr * min(rise, fall)
+            group["lr"] = self._learning_rate(number)
         self._optimiser.step()
         self._optimiser.zero_grad()
         return float(norm)
 
+    def _learning_rate(self, step: int) -> float:
+        """A linear warm-up, and then a constant rate or a linear decay to 0."""
+        warmup_factor = (step + 1) / max(self._recipe.warmup, 1)
+        decay_factor = 1.0
+        if self._recipe.decay:
+            decay_factor = 1 - step / self._steps
+        return self._recipe.lr * min(warmup_factor, decay_factor)
+
     def save(self, folder: Path, *, optimiser: bool) -> None:
-        """As an ordinary PEFT or transformers folder. Every process calls it; the leader writes."""
-        is_adapter = hasattr(self.model, "peft_config")
-        everything = self.trained if is_adapter else self.model.state_dict()
-        weights = {_plain(name): _whole(tensor) for name, tensor in everything.items()}
-        state = {
-            f"{name}/{key}": _whole(value).contiguous()
-            for name, parameter in (self.trained.items() if optimiser else ())
-            for key, value in self._optimiser.state[parameter].items()
-        }
+        """Write an ordinary PEFT or transformers folder. Only the main process touches the disk."""
+        options = {}
+        if has_adapter(self.model):
+            weights = self.weights()
+            options["save_embedding_layers"] = False
+        else:
+            weights = {}
+            for name, tensor in self.model.state_dict().items():
+                weights[self._original_name(name)] = _gathered(tensor)
+
+        optimiser_state = {}
+        if optimiser:
+            for name, parameter in self.trained.items():
+                for key, value in self._optimiser.state[parameter].items():
+                    optimiser_state[f"{name}/{key}"] = _gathered(value).contiguous()
+
         if self._distributed.is_main_process:
-            extra = {"save_embedding_layers": False} if is_adapter else {}
-            self.model.save_pretrained(folder, state_dict=weights, **extra)
+            self.model.save_pretrained(folder, state_dict=weights, **options)
             if optimiser:
-                save_file(state, folder / OPTIMISER)
+                save_file(optimiser_state, folder / OPTIMISER)
 
     def restore(self, folder: Path) -> None:
+        """Load the weights and the optimiser's state that `save` wrote."""
         with loading(f"the checkpoint {folder}"):
-            if hasattr(self.model, "peft_config"):
-                saved = load_file(folder / "adapter_model.safetensors")
-                self._assign({name: saved[name.replace(".default.", ".")] for name in self.trained})
-            else:
-                from transformers import AutoModelForCausalLM
-
-                self._assign(
-                    AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).state_dict()
-                )
-            for key, value in load_file(folder / OPTIMISER).items():
-                name, part = key.split("/")
+            self._assign(self._saved_weights(folder))
+            for full_key, value in load_file(folder / OPTIMISER).items():
+                name, key = full_key.split("/")
                 parameter = self.trained[name]
-                on_device = (
-                    value.to(parameter.device) if self._optimiser.defaults["fused"] else value
-                )
-                self._optimiser.state[parameter][part] = (
-                    on_device if part == "step" else _like(value, parameter)
-                )
+                if key != "step":
+                    value = _placed_like(value, parameter)
+                elif self._optimiser.defaults["fused"]:  # it counts steps on the device
+                    value = value.to(parameter.device)
+                self._optimiser.state[parameter][key] = value
+
+    def _saved_weights(self, folder: Path) -> Mapping[str, Tensor]:
+        if has_adapter(self.model):
+            # PEFT's checkpoint format leaves the adapter's name out of the keys.
+            saved = load_file(folder / "adapter_model.safetensors")
+            return {name: saved[name.replace(".default.", ".")] for name in self.trained}
+
+        from transformers import AutoModelForCausalLM
+
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).state_dict()

@@ -1,4 +1,4 @@
-"""Exact top-p sampling without sorting the vocabulary.
+"""Exact top-p sampling by rejection, without sorting the vocabulary.
 
 Tokens rank by probability, and by id among equals. A token is in the nucleus when the mass that
 ranks above it is under top-p. Draw from the whole distribution; if the token is outside, so is
@@ -7,7 +7,6 @@ of the nucleus, so an accepted token has exactly the nucleus's distribution.
 """
 
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 import torch
@@ -15,62 +14,79 @@ from torch import Tensor
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Sampling
-from cuelab.engines.embedded.cpu import draw as cpu
+from cuelab.engines.embedded.cpu import draw as cpu_draw
 from cuelab.engines.embedded.cpu import simd
 from cuelab.engines.embedded.cpu.buffers import Array
+from cuelab.engines.embedded.cpu.draw import NO_TOKEN
 from cuelab.engines.embedded.streams import uniform
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 256  # on a GPU, where each row needs several buffers of the vocabulary's size
 
 
 def draw_with_torch(logits: Tensor, seeds: Array, positions: Array, sampling: Sampling) -> Tensor:
-    """One token for each row of [B, V] logits, on any device; -1 where they are not numbers."""
-    weights = (logits.float() / sampling.temperature).softmax(-1)
-    ids = torch.arange(weights.shape[1], device=weights.device)
-    tokens = torch.full((len(weights),), -1, device=weights.device)
-    rows = torch.nonzero(weights.sum(-1) > 0)[:, 0]
-    weights = weights[rows]
-    for attempt in count():
-        if not len(rows):
-            break
-        running = weights.cumsum(-1, dtype=torch.float64)
-        shares = torch.from_numpy(uniform(seeds, positions, attempt)).to(weights.device)[rows]
-        picked = torch.searchsorted(running, running[:, -1:] * shares[:, None], right=True)
-        tokens[rows] = picked[:, 0]
+    """One token for each row of logits [B, V], on any device. A row with a NaN gets NO_TOKEN."""
+    device = logits.device
+    weights = (logits.float() / sampling.temperature).softmax(-1)  # [B, V]
+    ids = torch.arange(weights.shape[1], device=device)  # [V]
+    tokens = torch.full((len(weights),), NO_TOKEN, device=device)  # [B]
+    rows = torch.nonzero(weights.sum(-1) > 0)[:, 0]  # [R]: those with no accepted token yet
+    weights = weights[rows]  # [R, V]
+    attempt = 0
+    while len(rows):
+        cumulative = weights.cumsum(-1, dtype=torch.float64)  # [R, V]
+        fractions = torch.from_numpy(uniform(seeds, positions, attempt)).to(device)[rows]  # [R]
+        targets = cumulative[:, -1:] * fractions[:, None]  # [R, 1]
+        drawn = torch.searchsorted(cumulative, targets, right=True)  # [R, 1]
+        tokens[rows] = drawn[:, 0]
         if sampling.top_p == 1:
             break
-        level = weights.gather(1, picked)
-        weights = weights * ((weights > level) | ((weights == level) & (ids < picked)))
-        outside = weights.sum(-1, dtype=torch.float64) >= sampling.top_p
-        rows, weights = rows[outside], weights[outside]
+
+        drawn_weight = weights.gather(1, drawn)  # [R, 1]
+        ranks_above = (weights > drawn_weight) | ((weights == drawn_weight) & (ids < drawn))
+        weights = torch.where(ranks_above, weights, 0.0)
+        rejected = weights.sum(-1, dtype=torch.float64) >= sampling.top_p  # [R]
+        rows = rows[rejected]
+        weights = weights[rejected]
+        attempt += 1
     return tokens
 
 
 def draw(
-    logits: Tensor,
+    logits: Tensor,  # [B, V]
     rows: Sequence[int],
     seeds: Sequence[int],
     positions: Sequence[int],
     sampling: Sampling,
 ) -> list[int]:
-    """Draw i comes from logits[rows[i]], with the random numbers of seeds[i] at positions[i]."""
-    index = np.array(rows, np.int64)
-    streams, counters = np.array(seeds, np.uint64), np.array(positions, np.uint64)
-    tokens = np.empty(len(index), np.int64)
+    """Token i comes from logits[rows[i]], with the random numbers of seeds[i] at positions[i]."""
+    row_array = np.array(rows, np.int64)
+    seed_array = np.array(seeds, np.uint64)
+    position_array = np.array(positions, np.uint64)
+    tokens = np.empty(len(rows), np.int64)
     if sampling.temperature == 0:
-        peak, best = logits.max(-1)
-        tokens = torch.where(peak.isfinite(), best, -1).cpu().numpy()[index]
+        largest, best = logits.max(-1)
+        tokens = torch.where(largest.isfinite(), best, NO_TOKEN).cpu().numpy()[row_array]
     elif logits.device.type == "cpu":
-        values = logits.float()
-        values = values if values.stride(1) == 1 else values.contiguous()
-        settings = float(sampling.temperature), float(sampling.top_p)
-        cpu.draw(values.numpy(), index, streams, counters, *settings, tokens, simd.threads())
+        logits = logits.float()
+        if logits.stride(1) != 1:
+            logits = logits.contiguous()
+        cpu_draw.draw(
+            logits=logits.numpy(),
+            rows=row_array,
+            seeds=seed_array,
+            positions=position_array,
+            temperature=float(sampling.temperature),
+            top_p=float(sampling.top_p),
+            tokens=tokens,
+            threads=simd.threads(),
+        )
     else:
-        for start in range(0, len(index), _ROWS_AT_ONCE):
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            chosen = logits[torch.from_numpy(index[part]).to(logits.device)]
-            tokens[part] = draw_with_torch(chosen, streams[part], counters[part], sampling).cpu()
-    if (tokens < 0).any():
+            part_logits = logits[torch.from_numpy(row_array[part]).to(logits.device)]
+            drawn = draw_with_torch(part_logits, seed_array[part], position_array[part], sampling)
+            tokens[part] = drawn.cpu()
+    if (tokens == NO_TOKEN).any():
         raise CuelabError(
             "The model's logits are not finite numbers. Check its weights, or try --dtype float32."
         )

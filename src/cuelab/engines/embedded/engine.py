@@ -1,6 +1,9 @@
-"""The embedded engine: sampling and scoring on a transformers model in this process."""
+"""The embedded engine: sampling and scoring on a transformers model in this process.
 
-from collections import defaultdict
+Every method turns its input into jobs, and hands them to a runner that computes their logits. The
+weights load, and the runner is chosen, on first use.
+"""
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -9,35 +12,61 @@ from threading import Lock
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.stats import Array
-from cuelab.core.types import Completion, Finish, Request, Sampling
+from cuelab.core.types import Completion, Request, Sampling
 from cuelab.engines.embedded import alter
 from cuelab.engines.embedded.cpu.swaps import checksums
-from cuelab.engines.embedded.draw import draw
+from cuelab.engines.embedded.decoding import Decoder
 from cuelab.engines.embedded.hidden import hidden_states
-from cuelab.engines.embedded.paged import PagedRunner, Step, paged_runner
+from cuelab.engines.embedded.paged import PagedRunner, paged_runner
 from cuelab.engines.embedded.plain import PlainRunner
 from cuelab.engines.embedded.scheduler import Job
-from cuelab.engines.embedded.weights import choose_device, choose_dtype, load_weights
+from cuelab.engines.embedded.weights import choose_device, choose_dtype, load_weights, without_peft
 from cuelab.engines.protocol import EngineInfo, Ids
 from cuelab.engines.source import ModelSource, context_length, end_ids
-from cuelab.engines.stops import Stops
 from cuelab.text.tokenizer import Tokenizer
 
-_LIVE = "live"  # in place of a revision: the weights may change, so they are hashed when asked
+# The revision of a model in memory. Its weights may change, so they are hashed when asked for.
+_LIVE = "live"
+_KERNEL_DTYPES = (torch.float32, torch.bfloat16)
 
 
-def _placed(info: EngineInfo, dtype: torch.dtype, device: torch.device) -> EngineInfo:
-    name = str(dtype).removeprefix("torch.")
-    return replace(info, engine="embedded", dtype=name, accelerated=device.type != "cpu")
+def _embedded_info(info: EngineInfo, dtype: torch.dtype, device: torch.device) -> EngineInfo:
+    return replace(
+        info,
+        engine="embedded",
+        dtype=str(dtype).removeprefix("torch."),
+        accelerated=device.type != "cpu",
+    )
+
+
+@contextmanager
+def _evaluation_mode(model: nn.Module) -> Iterator[None]:
+    """Turn dropout off, and afterwards give each module the mode that it had."""
+    in_training = [module for module in model.modules() if module.training]
+    try:
+        for module in in_training:
+            module.training = False
+        yield
+    finally:
+        for module in in_training:
+            module.training = True
 
 
 class EmbeddedEngine:
+    """An `Inspectable` engine on the model that `load` returns.
+
+    `memory` is the KV cache's budget in GB. With `kernels=False`, a CPU runs the torch operations
+    that serve CUDA in place of the Numba kernels.
+    """
+
     def __init__(
         self,
+        *,
         load: Callable[[], Any],
         tokenizer: Tokenizer,
         info: EngineInfo,
@@ -45,34 +74,44 @@ class EmbeddedEngine:
         kernels: bool = True,
     ) -> None:
         self.tokenizer = tokenizer
-        self._load, self._info, self._kernels = load, info, kernels
-        self._memory = None if memory is None else int(memory * 1e9)
+        self._load = load
+        self._info = info
+        self._kernels = kernels
+        self._cache_bytes = None if memory is None else int(memory * 1e9)
         self._busy = Lock()
 
     @classmethod
     def from_source(
         cls, source: ModelSource, *, dtype: str, device: str, memory: float | None
     ) -> "EmbeddedEngine":
-        place = choose_device(device)
-        precision = choose_dtype(dtype, place)
-        info = _placed(source.info, precision, place)
-        return cls(lambda: load_weights(source, precision, place), source.tokenizer, info, memory)
+        torch_device = choose_device(device)
+        torch_dtype = choose_dtype(dtype, torch_device)
+        return cls(
+            load=lambda: load_weights(source, torch_dtype, torch_device),
+            tokenizer=source.tokenizer,
+            info=_embedded_info(source.info, torch_dtype, torch_device),
+            memory=memory,
+        )
 
     @classmethod
     def from_model(
         cls, model: Any, tokenizer: Any, *, memory: float | None = None, kernels: bool = True
     ) -> "EmbeddedEngine":
-        """Sample from a model in memory, which may be trained between calls.
-
-        With `kernels=False` a CPU runs the torch operations that serve CUDA.
-        """
-        model = model.get_base_model() if hasattr(model, "get_base_model") else model
+        """Sample from a model in memory, which may be trained between calls."""
+        model = without_peft(model)
         wrapped = Tokenizer(tokenizer)
-        ends = end_ids(wrapped, model.config.get_text_config(), model.generation_config)
-        name = model.name_or_path or type(model).__name__
-        info = EngineInfo(name, _LIVE, context_length(model.config), ends)
+        info = EngineInfo(
+            model=model.name_or_path or type(model).__name__,
+            revision=_LIVE,
+            context=context_length(model.config),
+            end_ids=end_ids(wrapped, model.config.get_text_config(), model.generation_config),
+        )
         return cls(
-            lambda: model, wrapped, _placed(info, model.dtype, model.device), memory, kernels
+            load=lambda: model,
+            tokenizer=wrapped,
+            info=_embedded_info(info, model.dtype, model.device),
+            memory=memory,
+            kernels=kernels,
         )
 
     @property
@@ -88,120 +127,97 @@ class EmbeddedEngine:
     @cached_property
     def runner(self) -> PagedRunner | PlainRunner:
         model = self.model
-        compiled = model.device.type == "cpu" and model.dtype in (torch.float32, torch.bfloat16)
-        return paged_runner(model, self._memory, self._kernels and compiled) or PlainRunner(model)
+        kernels = self._kernels and model.device.type == "cpu" and model.dtype in _KERNEL_DTYPES
+        paged = paged_runner(model, cache_bytes=self._cache_bytes, kernels=kernels)
+        return paged or PlainRunner(model)
 
     @contextmanager
     def _running(self) -> Iterator[PagedRunner | PlainRunner]:
-        """The runner, with dropout off. There is one cache, so one call runs at a time."""
+        """The runner, with dropout off. There is one KV cache, so one call runs at a time."""
         if not self._busy.acquire(blocking=False):
             raise CuelabError("This engine is still sampling. Finish or close that call first.")
-        training = []
         try:
-            training = [module for module in self.model.modules() if module.training]
-            for module in training:
-                module.training = False
-            yield self.runner
+            with _evaluation_mode(self.model):
+                yield self.runner
         except torch.OutOfMemoryError as error:
             raise CuelabError("The GPU ran out of memory. Lower --memory.") from error
         finally:
-            for module in training:
-                module.training = True
             self._busy.release()
 
     def prepare(self) -> None:
-        if "runner" not in vars(self):
-            list(self.sample([Request((0,), 0, 1)], Sampling()))  # compiles the kernels
+        is_prepared = "runner" in vars(self)
+        if not is_prepared:
+            # Sampling one token loads the weights and compiles the kernels.
+            list(self.sample([Request(prompt=(0,), seed=0, max_tokens=1)], Sampling()))
 
     def sample(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        info, pending = self._info, iter(requests)
-        stops = Stops(self.tokenizer, info.end_ids, sampling)
-        finishes: dict[Job, Finish] = {}
-        logprobs: dict[Job, list[float]] = defaultdict(list)
-
-        def job_for(request: Request) -> Job:
-            info.check(request)
-            tokens = [*request.prompt, *request.resumed]
-            return Job(tokens, len(tokens) - 1, request.max_tokens - len(request.resumed), request)
-
-        def add_tokens(step: Step) -> None:
-            logits, readers = step
-            rows, jobs = zip(*readers, strict=True)
-            seeds = [job.owner.seed for job in jobs]
-            positions = [job.owner.max_tokens - job.allowance for job in jobs]
-            tokens = draw(logits, rows, seeds, positions, sampling)
-            if any(job.owner.logprobs for job in jobs):
-                tempered = logits.float() / (sampling.temperature or 1)
-                drawn = tempered.log_softmax(-1)[list(rows), tokens].tolist()
-                for job, value in zip(jobs, drawn, strict=True):
-                    logprobs[job] += [value] * job.owner.logprobs
-            for job, token in zip(jobs, tokens, strict=True):
-                job.tokens.append(token)
-                job.read_from += 1
-                job.allowance -= 1
-                if finish := stops.finish(job.tokens, len(job.owner.prompt), job.owner.max_tokens):
-                    job.done, finishes[job] = True, finish
-
-        def completion(job: Job) -> Completion:
-            generated = tuple(job.tokens[len(job.owner.prompt) :])
-            return Completion(job.owner, generated, finishes.pop(job), (*logprobs.pop(job, ()),))
-
+        decoder = Decoder(tokenizer=self.tokenizer, info=self._info, sampling=sampling)
+        jobs = map(decoder.job_for, requests)
         with self._running() as runner:
             if isinstance(runner, PlainRunner):
-                yield from map(completion, runner.extend(map(job_for, pending), add_tokens))
-                return
-            for step in runner.run(map(job_for, pending)):
-                add_tokens(step)
-                yield from map(completion, list(finishes))
+                for job in runner.generate(jobs, decoder.add_tokens):
+                    yield decoder.take_completion(job)
+            else:
+                for step in runner.run(jobs):
+                    decoder.add_tokens(step)
+                    for job in decoder.finished_jobs():
+                        yield decoder.take_completion(job)
 
-    def _logprobs(
-        self, sequences: Sequence[tuple[Ids, Ids]]
-    ) -> Iterator[tuple[torch.Tensor, list[tuple[int, int]]]]:
-        """Log-probabilities [B, V] after each prompt and after each token that follows it, with
-        (row, sequence number) pairs in order of position."""
-        info = self._info
+    def _reading_job(self, prompt: Ids, rest: Ids, *, index: int) -> Job:
+        """A job that adds no token, and reads after the prompt and after each token of `rest`."""
+        self._info.check(Request(prompt=tuple(prompt), seed=0, max_tokens=len(rest) + 1))
+        return Job(tokens=[*prompt, *rest], read_from=len(prompt) - 1, tokens_left=0, owner=index)
 
-        def jobs() -> Iterator[Job]:
-            for index, (prompt, rest) in enumerate(sequences):
-                info.check(Request(tuple(prompt), 0, len(rest) + 1))
-                yield Job([*prompt, *rest], len(prompt) - 1, 0, index)
+    def _logprobs(self, jobs: Iterable[Job]) -> Iterator[tuple[Tensor, list[int], list[int]]]:
+        """For each step: log-probabilities [B, V], rows of them, and the index of each row's job.
 
+        A job's rows come in order of position.
+        """
         with self._running() as runner:
-            run = runner.read if isinstance(runner, PlainRunner) else runner.run
-            for logits, readers in run(jobs()):
-                for _, job in readers:
-                    job.read_from += 1
-                    job.done = job.read_from == len(job.tokens)
-                yield logits.float().log_softmax(-1), [(row, job.owner) for row, job in readers]
+            for logits, readers in runner.run(iter(jobs)):
+                rows = []
+                indices = []
+                for row, job in readers:
+                    job.mark_read()
+                    rows.append(row)
+                    indices.append(job.owner)
+                yield logits.float().log_softmax(-1), rows, indices
 
     def next_tokens(self, prompts: Sequence[Ids], k: int) -> list[list[tuple[int, float]]]:
-        found: list[list[tuple[int, float]]] = [[] for _ in prompts]
-        for logprobs, readers in self._logprobs([(prompt, ()) for prompt in prompts]):
-            values, ids = (x.tolist() for x in logprobs.topk(min(k, logprobs.shape[1])))
-            for row, index in readers:
-                found[index] = list(zip(ids[row], values[row], strict=True))
-        return found
+        jobs = (self._reading_job(prompt, (), index=index) for index, prompt in enumerate(prompts))
+        results: list[list[tuple[int, float]]] = [[] for _ in prompts]
+        for logprobs, rows, indices in self._logprobs(jobs):
+            top = logprobs.topk(min(k, logprobs.shape[1]))
+            top_ids = top.indices.tolist()
+            top_logprobs = top.values.tolist()
+            for row, index in zip(rows, indices, strict=True):
+                results[index] = list(zip(top_ids[row], top_logprobs[row], strict=True))
+        return results
 
     def score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[list[float]]:
+        def jobs() -> Iterator[Job]:
+            for index, (prompt, continuation) in enumerate(pairs):
+                if continuation:  # nothing is read after its last token
+                    yield self._reading_job(prompt, continuation[:-1], index=index)
+
+        unscored = [iter(continuation) for _, continuation in pairs]
         scores: list[list[float]] = [[] for _ in pairs]
-        kept = [index for index, (_, rest) in enumerate(pairs) if rest]
-        upcoming = [iter(pairs[index][1]) for index in kept]
-        for logprobs, readers in self._logprobs([(pairs[i][0], pairs[i][1][:-1]) for i in kept]):
-            rows, tokens = [row for row, _ in readers], [next(upcoming[n]) for _, n in readers]
-            for (_, n), value in zip(readers, logprobs[rows, tokens].tolist(), strict=True):
-                scores[kept[n]].append(value)
+        for logprobs, rows, indices in self._logprobs(jobs()):
+            tokens = [next(unscored[index]) for index in indices]
+            for index, logprob in zip(indices, logprobs[rows, tokens].tolist(), strict=True):
+                scores[index].append(logprob)
         return scores
 
     def distributions(self, prompt: Ids, rest: Ids) -> Iterator[Array]:
-        for logprobs, readers in self._logprobs([(prompt, rest)]):
-            yield logprobs[[row for row, _ in readers]].cpu().numpy()
+        for logprobs, rows, _ in self._logprobs([self._reading_job(prompt, rest, index=0)]):
+            yield logprobs[rows].cpu().numpy()
 
     def hidden_states(self, ids: Ids, depth: float) -> Array:
         with self._running():
             return hidden_states(self.model, ids, depth).float().cpu().numpy()
 
     def steered(self, vector: Array, depth: float) -> AbstractContextManager[None]:
-        self.prepare()
+        self.prepare()  # the runner is chosen on the model as it is without the change
         return alter.steered(self.model, vector, depth)
 
     def perturbed(self, seed: int, sigma: float) -> AbstractContextManager[None]:

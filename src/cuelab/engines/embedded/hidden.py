@@ -1,4 +1,4 @@
-"""The residual stream part of the way through a model."""
+"""Find a model's decoder layers, and read the residual stream part of the way through them."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,11 +10,12 @@ from cuelab.core.errors import CuelabError
 from cuelab.engines.protocol import Ids
 
 
-class _Reached(Exception):
-    """Ends a forward pass at the layer that was wanted."""
+class _LayerReached(Exception):
+    """Ends a forward pass at the layer that was wanted, so that the rest is not computed."""
 
 
 def decoder_layers(model: Any) -> nn.ModuleList:
+    """Architectures name this list differently, so it is found by its length."""
     count = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
@@ -23,18 +24,23 @@ def decoder_layers(model: Any) -> nn.ModuleList:
 
 
 def layer_at(model: Any, depth: float) -> nn.Module:
+    """The layer that completes this share of the model, and at least the first."""
     layers = decoder_layers(model)
-    return layers[max(round(depth * len(layers)), 1) - 1]
+    layers_passed = max(round(depth * len(layers)), 1)
+    return layers[layers_passed - 1]
 
 
 @torch.inference_mode()
-def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, D]
-    states = []
+def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, H]
+    outputs = []
 
-    def keep(_: nn.Module, __: Any, output: Any) -> None:
-        states.append(output[0] if isinstance(output, tuple) else output)
-        raise _Reached
+    def keep_and_stop(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+        if isinstance(output, tuple):
+            output = output[0]
+        outputs.append(output)
+        raise _LayerReached
 
-    with layer_at(model, depth).register_forward_hook(keep), suppress(_Reached):
+    with layer_at(model, depth).register_forward_hook(keep_and_stop), suppress(_LayerReached):
         model(input_ids=torch.tensor([list(ids)], device=model.device), use_cache=False)
-    return states[0][0]
+    [hidden] = outputs  # [1, T, H]
+    return hidden[0]

@@ -1,28 +1,47 @@
-"""Runs a transformers model with cuelab's attention, and finds out what its layers ask for."""
+"""Run a transformers model with cuelab's attention, and find out what its layers ask for.
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+A config does not say all that a model's attention does. So `find_layout` runs the model on two
+tokens with an attention function that only records the arguments that each layer passes.
+"""
+
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
 
-_NAME = "cuelab"
-_handler: ContextVar[Callable[..., Tensor]] = ContextVar("attention")
-# Arguments of the attention interface that would change the result in ways that are not built.
-_UNSUPPORTED = ("softcap", "s_aux", "sinks", "position_bias", "alibi")
+from cuelab.engines.embedded.fast_path import UnsupportedModel
+from cuelab.engines.internals.torch_internals import Forwards, replaced_forwards
+from cuelab.engines.internals.transformers_internals import (
+    custom_attention,
+    read_attention_options,
+    supports_custom_attention,
+)
+
+# Takes queries [T, KV * G, D], keys and values [T, KV, D], and the layer's keyword arguments.
+# Returns [T, KV * G, D].
+Attend = Callable[..., Tensor]
+
+_ATTENTION_NAME = "cuelab"
+_SUPPORTED_LAYER_TYPES = {"full_attention", "sliding_attention"}
+_OTHER_LAYERS = "it has layers of another kind than plain attention"
+
+# transformers has one registry of attention functions for the whole process. The function in it
+# forwards to this one, so that engines on different threads do not disturb each other.
+_current_attend: ContextVar[Attend] = ContextVar("attend")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Layout:
+    """The shape of a model's attention, which is the same in all its layers."""
+
     kv_heads: int
-    group: int  # query heads for each key-value head
-    dim: int
-    windows: tuple[int | None, ...]  # for each layer
-    scales: tuple[float, ...]
+    group_size: int  # query heads for each key-value head
+    head_dim: int
+    windows: tuple[int | None, ...]  # each layer's sliding window
+    scales: tuple[float, ...]  # each layer's factor on the scores
 
     @property
     def layers(self) -> int:
@@ -32,78 +51,75 @@ class Layout:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))  # [T, heads, D]
-    return _handler.get()(q, k, v, {**options, "mask": attention_mask})[None], None
+    """Adapts the current `Attend` to transformers, whose tensors are [1, heads, T, D]."""
+    attend = _current_attend.get()
+    output = attend(
+        query[0].transpose(0, 1),
+        key[0].transpose(0, 1),
+        value[0].transpose(0, 1),
+        attention_mask=attention_mask,
+        **options,
+    )
+    return output[None], None
 
 
-@contextmanager
-def swapped(swaps: Mapping[Any, Any]) -> Iterator[None]:
-    """Meanwhile each of these modules has another `forward`."""
-    former = {module: vars(module).get("forward") for module in swaps}
-    try:
-        for module, forward in swaps.items():
-            vars(module)["forward"] = forward
-        yield
-    finally:
-        for module, forward in former.items():
-            vars(module).pop("forward", None)
-            if forward is not None:
-                vars(module)["forward"] = forward
-
-
-@contextmanager
-def attending(model: Any, name: str, attention: Callable[..., Any]) -> Iterator[None]:
-    """Meanwhile the model attends with this function of transformers' attention interface."""
-    AttentionInterface.register(name, attention)
-    config = model.config.get_text_config()
-    former, config._attn_implementation_internal = config._attn_implementation_internal, name
-    try:
-        yield
-    finally:
-        config._attn_implementation_internal = former
-
-
-def run_with(
-    model: Any, attend: Callable[..., Tensor], swaps: Mapping[Any, Any], **inputs: Any
+def forward_with_attention(
+    model: Any, *, attend: Attend, forwards: Forwards, **inputs: Any
 ) -> Tensor:
-    """The logits of one forward pass in which `attend` does all attention and `swaps` replace
-    modules' `forward`. The model is as before afterwards, so it can be trained between steps."""
-    token = _handler.set(attend)
+    """The logits [B, V] of one forward pass, with this attention and these modules replaced.
+
+    Afterwards the model is as it was, so it can be trained between steps.
+    """
+    token = _current_attend.set(attend)
     try:
-        with attending(model, _NAME, _attention), swapped(swaps):
+        with custom_attention(model, _ATTENTION_NAME, _attention), replaced_forwards(forwards):
             return model(**inputs, use_cache=False).logits[0]
     finally:
-        _handler.reset(token)
+        _current_attend.reset(token)
 
 
-def find_layout(model: Any) -> Layout | None:
-    """The attention layers' shape, or None if the paged cache cannot serve this model."""
+def find_layout(model: Any) -> Layout:
+    """Raises `UnsupportedModel` unless every layer attends in the same plain way."""
     config = model.config.get_text_config()
-    kinds = getattr(config, "layer_types", None)
-    if not model.is_backend_compatible() or set(kinds or ()) - {
-        "full_attention",
-        "sliding_attention",
-    }:
-        return None
-    calls: list[tuple[Any, ...]] = []
+    layer_types = getattr(config, "layer_types", None) or ()
+    if not supports_custom_attention(model) or not set(layer_types) <= _SUPPORTED_LAYER_TYPES:
+        raise UnsupportedModel(_OTHER_LAYERS)
 
-    def record(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
-        # Some models leave the window to the mask, which they build from their config.
-        slides = not kinds or kinds[len(calls) % len(kinds)] == "sliding_attention"
-        configured = getattr(config, "sliding_window", None) if slides else None
-        plain = all(options.get(name) is None for name in (*_UNSUPPORTED, "mask"))
-        shape = (k.shape[1], q.shape[1] // k.shape[1], q.shape[2])
-        window = options.get("sliding_window", configured)
-        scale = options.get("scaling") or q.shape[2] ** -0.5
-        calls.append((shape if plain and k.shape == v.shape else None, window, float(scale)))
-        return v.new_zeros(*q.shape[:2], v.shape[2])
+    shapes: set[tuple[int, int, int]] = set()
+    windows: list[int | None] = []
+    scales: list[float] = []
+
+    def record(
+        queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Any, **arguments: Any
+    ) -> Tensor:
+        _, heads, head_dim = queries.shape
+        kv_heads = keys.shape[1]
+        window = _configured_window(config, layer=len(windows))
+        options = read_attention_options(arguments, default_window=window, head_dim=head_dim)
+        if attention_mask is not None or not options.is_plain or keys.shape != values.shape:
+            raise UnsupportedModel(_OTHER_LAYERS)
+        shapes.add((kv_heads, heads // kv_heads, head_dim))
+        windows.append(options.window)
+        scales.append(options.scale)
+        return values.new_zeros(queries.shape)
 
     ids = torch.zeros(1, 2, dtype=torch.long, device=model.device)
-    run_with(model, record, {}, input_ids=ids, position_ids=ids)
-    if len(calls) != config.num_hidden_layers:
+    forward_with_attention(model, attend=record, forwards={}, input_ids=ids, position_ids=ids)
+    if len(windows) != config.num_hidden_layers or len(shapes) != 1:
+        raise UnsupportedModel(_OTHER_LAYERS)
+    [(kv_heads, group_size, head_dim)] = shapes
+    return Layout(
+        kv_heads=kv_heads,
+        group_size=group_size,
+        head_dim=head_dim,
+        windows=tuple(windows),
+        scales=tuple(scales),
+    )
+
+
+def _configured_window(config: Any, layer: int) -> int | None:
+    """Some models do not pass their window to attention, and leave it to the mask."""
+    layer_types = getattr(config, "layer_types", None)
+    if layer_types and layer_types[layer % len(layer_types)] != "sliding_attention":
         return None
-    shapes, windows, scales = zip(*calls, strict=True)
-    if None in shapes or len(set(shapes)) > 1:
-        return None
-    kv_heads, group, dim = shapes[0]
-    return Layout(kv_heads, group, dim, windows, scales)
+    return getattr(config, "sliding_window", None)

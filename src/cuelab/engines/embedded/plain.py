@@ -1,7 +1,8 @@
-"""The plain path, for any model that the paged cache cannot serve.
+"""The slower path of sampling, for any model that the paged KV cache cannot serve.
 
-Only `generate` knows every architecture's cache, so it runs the loop, on rows of equal length
-that need no padding. It is handed each token and chooses none.
+Only transformers' `generate` knows every architecture's cache, so it runs the loop, on rows of
+equal length that need no padding. cuelab still draws every token itself, and hands `generate`
+logits that leave it no other choice.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,53 +16,61 @@ from transformers import GenerationConfig
 from cuelab.engines.embedded.paged import Step
 from cuelab.engines.embedded.scheduler import Job
 
-_ROWS = 16
+_BATCH_ROWS = 16
+_LOOKAHEAD = 8 * _BATCH_ROWS  # jobs among which those of equal length are batched
 
 
 class PlainRunner:
+    """Runs jobs through the model's own attention and cache, with no shared prefixes."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
 
-    def read(self, jobs: Iterator[Job]) -> Iterator[Step]:
-        """The logits of jobs that add no token."""
+    def run(self, jobs: Iterator[Job]) -> Iterator[Step]:
+        """The logits of jobs that add no token, with one step for each job."""
         for job in jobs:
             with torch.inference_mode():
                 ids = torch.tensor([job.tokens], device=self._model.device)
                 logits = self._model(input_ids=ids, use_cache=False).logits[0, job.read_from :]
-            yield logits, [(row, job) for row in range(len(logits))]
+            yield Step(logits, [(row, job) for row in range(len(logits))])
 
-    def extend(self, jobs: Iterator[Job], add_tokens: Callable[[Step], None]) -> Iterator[Job]:
-        while waiting := list(islice(jobs, 8 * _ROWS)):
+    def generate(self, jobs: Iterator[Job], add_tokens: Callable[[Step], None]) -> Iterator[Job]:
+        """Each job once it is done. `add_tokens` adds a token to every job that reads a step."""
+        while waiting := list(islice(jobs, _LOOKAHEAD)):
             by_length: dict[int, list[Job]] = {}
             for job in waiting:
                 by_length.setdefault(len(job.tokens), []).append(job)
-            for alike in by_length.values():
-                for start in range(0, len(alike), _ROWS):
-                    self._generate(alike[start : start + _ROWS], add_tokens)
-                    yield from alike[start : start + _ROWS]
+            for same_length in by_length.values():
+                for start in range(0, len(same_length), _BATCH_ROWS):
+                    batch = same_length[start : start + _BATCH_ROWS]
+                    self._generate_batch(batch, add_tokens)
+                    yield from batch
 
-    def _generate(self, jobs: list[Job], add_tokens: Callable[[Step], None]) -> None:
+    def _generate_batch(self, jobs: list[Job], add_tokens: Callable[[Step], None]) -> None:
         model = self._model
 
-        def force(_: Tensor, logits: Tensor) -> Tensor:
-            add_tokens((logits, [(row, job) for row, job in enumerate(jobs) if not job.done]))
-            chosen = torch.tensor([[job.tokens[-1]] for job in jobs], device=logits.device)
-            return torch.zeros_like(logits).scatter_(1, chosen, 1.0)
+        def force_drawn_tokens(_input_ids: Tensor, logits: Tensor) -> Tensor:  # [B, V]
+            readers = [(row, job) for row, job in enumerate(jobs) if not job.done]
+            add_tokens(Step(logits, readers))
+            drawn = torch.tensor([[job.tokens[-1]] for job in jobs], device=logits.device)
+            return torch.zeros_like(logits).scatter_(dim=1, index=drawn, value=1.0)
 
-        def finished(*_: Any, **__: Any) -> Tensor:
+        def are_done(*_: Any, **__: Any) -> Tensor:  # [B]
             return torch.tensor([job.done for job in jobs], device=model.device)
 
         ids = torch.tensor([job.tokens for job in jobs], device=model.device)
-        # `generate` fills what is left unset from the model's own generation config.
-        own, model.generation_config = model.generation_config, GenerationConfig()
+        # `generate` fills in what is left unset from the model's generation config, so it gets an
+        # empty one.
+        original_config = model.generation_config
+        model.generation_config = GenerationConfig()
         try:
             model.generate(
                 ids,
                 attention_mask=torch.ones_like(ids),
-                max_new_tokens=max(job.allowance for job in jobs),
+                max_new_tokens=max(job.tokens_left for job in jobs),
                 do_sample=False,
-                logits_processor=[force],
-                stopping_criteria=[finished],
+                logits_processor=[force_drawn_tokens],
+                stopping_criteria=[are_done],
             )
         finally:
-            model.generation_config = own
+            model.generation_config = original_config

@@ -1,9 +1,13 @@
 """Decides which tokens each step computes. It holds no tensors.
 
-Jobs whose tokens have been the same so far form one branch, which is computed once. A branch
-splits where its jobs part, whether their prompts differ or they sampled different tokens, and
-the parts go on sharing its pages. Branches stay in depth-first order, so the rows that share
-pages are neighbours in a batch.
+Jobs whose tokens have been the same so far form one *branch*, which is computed once. A branch
+splits where its jobs part, whether their prompts differ or they sampled different tokens, and the
+parts go on sharing its pages of the KV cache. Branches stay in depth-first order, so the rows that
+share pages are neighbours in a batch.
+
+Batching is continuous and prefill is chunked: every step decodes the running branches, and spends
+a budget of prefill tokens on waiting ones. If the cache fills up, the latest branches are
+preempted, and their tokens are computed again later.
 """
 
 from array import array
@@ -17,189 +21,305 @@ import numpy as np
 from cuelab.engines.embedded.pages import PAGE, PagePool, pages_for
 from cuelab.engines.embedded.spans import Batch
 
-_FIRST_GUESS = 2048  # tokens to set aside for a rollout until some have finished
+_FIRST_LENGTH_GUESS = 2048  # tokens to set aside for a rollout until some have finished
+_LENGTH_MARGIN = 1.5  # from then on, this many times their mean length
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, kw_only=True)
 class Job:
-    """A sequence to compute. After each step its owner adds a token, or sets `done`."""
+    """A sequence to compute. For each row of logits that it reads, its owner advances it."""
 
     tokens: list[int]
     read_from: int  # the next position whose logits the owner needs
-    allowance: int  # the most tokens that may still be added
+    tokens_left: int  # the most that may still be added
     owner: Any
     done: bool = False
-    given: int = field(init=False)
+    initial_length: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.given = len(self.tokens)
+        self.initial_length = len(self.tokens)
+
+    def append(self, token: int) -> None:
+        """Advance a job that is sampled. Its owner sets `done` when it ends."""
+        self.tokens.append(token)
+        self.read_from += 1
+        self.tokens_left -= 1
+
+    def mark_read(self) -> None:
+        """Advance a job whose tokens are all given."""
+        self.read_from += 1
+        self.done = self.read_from == len(self.tokens)
 
 
-@dataclass(slots=True, eq=False)
+Reader = tuple[int, Job]  # a row of a step's logits, and a job that reads it
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
 class _Branch:
+    """Jobs that start with the same tokens, and the pages that hold those tokens."""
+
     jobs: list[Job]
     pages: "array[int]"
     cached: int  # tokens that are in the pages
-    agreed: int  # tokens that all the jobs have in common
+    common: int  # tokens that all the jobs have in common
     admitted: bool = False  # rows and memory are set aside for all its jobs
-    fed: int = 0  # tokens in the current step
+    scheduled: int = 0  # tokens that the current step computes
 
 
-def _agreement(a: list[int], b: list[int], known: int) -> int:
-    end = min(len(a), len(b))
-    return next((i for i in range(known, end) if a[i] != b[i]), end)
+@dataclass(slots=True, kw_only=True)
+class _Budget:
+    """What is left to hand out in the step that is being planned."""
+
+    rows: int
+    pages: float
+    prefill_tokens: int
+
+    def schedule(self, branch: _Branch, pages_per_job: float) -> None:
+        """Give a branch one token, and as much more of its prefill as the budget allows."""
+        branch.scheduled = min(branch.common - branch.cached, 1 + self.prefill_tokens)
+        self.prefill_tokens -= branch.scheduled - 1
+        self.rows -= len(branch.jobs)
+        self.pages -= pages_per_job * len(branch.jobs)
+
+
+def _common_length(first: list[int], second: list[int], *, at_least: int = 0) -> int:
+    """The length of the prefix that two sequences share."""
+    shorter = min(len(first), len(second))
+    for position in range(at_least, shorter):
+        if first[position] != second[position]:
+            return position
+    return shorter
+
+
+def _expected_pages(branch: _Branch, expected_length: float) -> float:
+    """How many more pages one of a branch's jobs is likely to need."""
+    job = branch.jobs[0]
+    generated = len(job.tokens) - job.initial_length
+    to_generate = min(job.tokens_left, max(expected_length - generated, PAGE))
+    to_prefill = len(job.tokens) - branch.cached
+    return (to_prefill + to_generate) / PAGE + 1
 
 
 class Scheduler:
-    def __init__(self, jobs: Iterator[Job], pages: int, rows: int, prefill: int) -> None:
-        self.pool = PagePool(pages)
-        self._jobs, self._rows, self._prefill = jobs, rows, prefill
-        self._branches: list[_Branch] = []
-        self._live = self._finished = self._finished_tokens = 0
+    """Plans the steps for a stream of jobs, in a KV cache of so many `pages`.
 
-    def step(self) -> tuple[Batch, list[tuple[int, Job]]] | None:
-        """The next batch, and the job that reads each row of its logits; None when all is done."""
-        self._branches = [part for branch in self._branches for part in self._advance(branch)]
-        if self._live < 2 * self._rows and (jobs := list(islice(self._jobs, 4 * self._rows))):
-            self._live += len(jobs)
-            self._branches += self._split(_Branch(jobs, array("q"), 0, 0))
+    About `max_rows` jobs decode at once, and a step prefills at most `max_prefill` more tokens.
+    """
+
+    def __init__(self, jobs: Iterator[Job], *, pages: int, max_rows: int, max_prefill: int) -> None:
+        self.pool = PagePool(pages)
+        self._incoming = jobs
+        self._max_rows = max_rows
+        self._max_prefill = max_prefill
+        self._branches: list[_Branch] = []
+        self._unfinished_jobs = 0
+        self._finished_jobs = 0
+        self._finished_tokens = 0  # generated by those jobs
+
+    def step(self) -> tuple[Batch, list[Reader]] | None:
+        """The next batch and the readers of its logits, or None when every job is done."""
+        advanced: list[_Branch] = []
+        for branch in self._branches:
+            advanced += self._advance(branch)
+        self._branches = advanced
+        self._take_new_jobs()
         if not self._branches:
             return None
-        self._choose()
-        return self._assemble()
+        self._schedule()
+        return self._build_batch()
+
+    def _take_new_jobs(self) -> None:
+        """Jobs are taken many at a time, so that those with a common prefix meet in one branch."""
+        if self._unfinished_jobs >= 2 * self._max_rows:
+            return
+        jobs = list(islice(self._incoming, 4 * self._max_rows))
+        if jobs:
+            self._unfinished_jobs += len(jobs)
+            self._branches += self._split(_Branch(jobs=jobs, pages=array("q"), cached=0, common=0))
 
     def _advance(self, branch: _Branch) -> list[_Branch]:
-        if not branch.fed:
+        """What a branch becomes after the last step: itself, several branches, or none."""
+        if not branch.scheduled:
             return [branch]
-        branch.cached += branch.fed
-        branch.fed = 0
-        jobs = branch.jobs
-        if len(jobs) == 1 and not jobs[0].done:
-            branch.agreed = len(jobs[0].tokens)
+        branch.cached += branch.scheduled
+        branch.scheduled = 0
+        if len(branch.jobs) == 1 and not branch.jobs[0].done:  # by far the most common case
+            branch.common = len(branch.jobs[0].tokens)
             return [branch]
-        branch.jobs = [job for job in jobs if not job.done]
-        for job in jobs:
+
+        unfinished = []
+        for job in branch.jobs:
             if job.done:
-                self._live -= 1
-                self._finished += 1
-                self._finished_tokens += len(job.tokens) - job.given
-        return self._split(branch) if branch.cached == branch.agreed else [branch]
+                self._unfinished_jobs -= 1
+                self._finished_jobs += 1
+                self._finished_tokens += len(job.tokens) - job.initial_length
+            else:
+                unfinished.append(job)
+        branch.jobs = unfinished
+        if branch.cached == branch.common:
+            return self._split(branch)
+        return [branch]
 
     def _split(self, branch: _Branch) -> list[_Branch]:
-        groups: dict[int, list[Job]] = {}
+        """One branch for each different next token. They all hold the pages so far."""
+        by_next_token: dict[int, list[Job]] = {}
         for job in branch.jobs:
-            groups.setdefault(job.tokens[branch.cached], []).append(job)
+            by_next_token.setdefault(job.tokens[branch.cached], []).append(job)
+
         parts = []
-        for jobs in groups.values():
+        for jobs in by_next_token.values():
+            # What the first and the last in sorted order have in common, they all have.
             sequences = [job.tokens for job in jobs]
-            agreed = _agreement(min(sequences), max(sequences), branch.cached + 1)
-            parts.append(_Branch(jobs, branch.pages[:], branch.cached, agreed, branch.admitted))
+            common = _common_length(min(sequences), max(sequences), at_least=branch.cached + 1)
+            part = _Branch(
+                jobs=jobs,
+                pages=branch.pages[:],
+                cached=branch.cached,
+                common=common,
+                admitted=branch.admitted,
+            )
+            parts.append(part)
+
+        # The first part takes over the branch's own hold on the pages.
         for _ in parts[1:]:
             self.pool.share(branch.pages)
         if not parts:
             self.pool.release(branch.pages)
         return parts
 
-    def _choose(self) -> None:
-        """Set `fed` for the admitted branches, then for as many waiting ones as fit."""
-        typical = 1.5 * self._finished_tokens / self._finished if self._finished else _FIRST_GUESS
-        rows, room, prefill = self._rows, float(self.pool.free), self._prefill
-
-        def claim(branch: _Branch) -> float:
-            """Pages that one of its jobs is likely to need still."""
-            job = branch.jobs[0]
-            to_come = min(job.allowance, max(typical - len(job.tokens) + job.given, PAGE))
-            return (len(job.tokens) - branch.cached + to_come) / PAGE + 1
-
-        def feed(branch: _Branch) -> None:
-            nonlocal prefill
-            branch.fed = min(branch.agreed - branch.cached, 1 + prefill)
-            prefill -= branch.fed - 1
+    def _schedule(self) -> None:
+        """Schedule tokens for the admitted branches, and then for as many waiting ones as fit."""
+        expected_length: float = _FIRST_LENGTH_GUESS
+        if self._finished_jobs:
+            expected_length = _LENGTH_MARGIN * self._finished_tokens / self._finished_jobs
+        budget = _Budget(
+            rows=self._max_rows, pages=self.pool.free, prefill_tokens=self._max_prefill
+        )
 
         for branch in self._branches:
             if branch.admitted:
-                feed(branch)
-                rows -= len(branch.jobs)
-                room -= claim(branch) * len(branch.jobs)
+                budget.schedule(branch, _expected_pages(branch, expected_length))
+
         for index, branch in enumerate(self._branches):
             if branch.admitted:
                 continue
-            if rows <= 0 or not prefill:
+            if budget.rows <= 0 or budget.prefill_tokens == 0:
                 break
-            if index and branch.agreed - branch.cached > PAGE:
-                self._borrow(branch, self._branches[index - 1])
-            if claim(branch) > room and rows < self._rows:
+            if index > 0 and branch.common - branch.cached > PAGE:
+                self._reuse_prefix(branch, neighbour=self._branches[index - 1])
+            pages_per_job = _expected_pages(branch, expected_length)
+            others_are_running = budget.rows < self._max_rows
+            if pages_per_job > budget.pages and others_are_running:
                 break
-            feed(branch)
-            rows -= len(branch.jobs)
-            room -= claim(branch) * len(branch.jobs)
-            branch.admitted = rows >= 0 and room >= 0
+            budget.schedule(branch, pages_per_job)
+            branch.admitted = budget.rows >= 0 and budget.pages >= 0
 
-    def _borrow(self, branch: _Branch, other: _Branch) -> None:
-        """Take over a prefix that a neighbour holds: its jobs came earlier, or were not evicted."""
-        common = _agreement(branch.jobs[0].tokens, other.jobs[0].tokens, 0)
-        common = min(common, other.cached, branch.agreed - 1, *(j.read_from for j in branch.jobs))
-        if common > branch.cached:
-            pages = other.pages[: pages_for(common)]
+    def _reuse_prefix(self, branch: _Branch, *, neighbour: _Branch) -> None:
+        """Share pages with a neighbour whose jobs arrived earlier, or were not preempted."""
+        reusable = min(
+            _common_length(branch.jobs[0].tokens, neighbour.jobs[0].tokens),
+            neighbour.cached,
+            branch.common - 1,  # the branch must have a token left to compute
+            min(job.read_from for job in branch.jobs),  # the cache holds no logits
+        )
+        if reusable > branch.cached:
+            pages = neighbour.pages[: pages_for(reusable)]
             self.pool.share(pages)
             self.pool.release(branch.pages)
-            branch.pages, branch.cached = pages, common
+            branch.pages = pages
+            branch.cached = reusable
 
-    def _evict(self, needed: int, victims: list[_Branch]) -> None:
-        """Free pages from the back of the queue. Their tokens are kept and computed again."""
-        for shared_too in (False, True):
+    def _preempt(self, victims: list[_Branch], *, pages_needed: int) -> None:
+        """Take pages from the last victims first. They keep their tokens, to compute again."""
+        # Releasing a shared page frees nothing at once, so that is tried only in a second round.
+        for release_shared in (False, True):
             for victim in reversed(victims):
-                if self.pool.free >= needed:
+                if self.pool.free >= pages_needed:
                     return
                 pages = victim.pages
-                while pages and (shared_too or self.pool.holders[pages[-1]] == 1):
+                while pages and (release_shared or self.pool.ref_counts[pages[-1]] == 1):
                     self.pool.release([pages.pop()])
-                    victim.cached, victim.fed, victim.admitted = len(pages) * PAGE, 0, False
+                    victim.cached = len(pages) * PAGE
+                    victim.scheduled = 0
+                    victim.admitted = False
+
+    def _must_copy_last_page(self, branch: _Branch) -> bool:
+        """Whether the branch would write into a page that others hold too."""
+        is_partly_filled = branch.cached % PAGE > 0
+        return is_partly_filled and self.pool.ref_counts[branch.pages[-1]] > 1
+
+    def _pages_needed(self, branch: _Branch) -> int:
+        needed = pages_for(branch.cached + branch.scheduled) - len(branch.pages)
+        if self._must_copy_last_page(branch):
+            needed += 1
+        return needed
 
     def _allocate(self, index: int, copies: list[tuple[int, int]]) -> bool:
-        pool, branch = self.pool, self._branches[index]
-        pages = branch.pages
-        fresh = pages_for(branch.cached + branch.fed) - len(pages)
+        """Find pages for a branch's scheduled tokens, and say whether there were enough.
 
-        def shares_open_page() -> bool:
-            return branch.cached % PAGE > 0 and pool.holders[pages[-1]] > 1
-
-        if pool.free < fresh + shares_open_page():
-            idle = [other for other in self._branches[:index] if not other.fed]
-            self._evict(fresh + shares_open_page(), idle + self._branches[index + 1 :])
-            if pool.free < fresh + shares_open_page():
+        A shared page is copied on write, and the copy that this needs is added to `copies`.
+        """
+        branch = self._branches[index]
+        if self.pool.free < self._pages_needed(branch):
+            idle = [other for other in self._branches[:index] if not other.scheduled]
+            later = self._branches[index + 1 :]
+            self._preempt(idle + later, pages_needed=self._pages_needed(branch))
+            if self.pool.free < self._pages_needed(branch):
                 return False
-        if shares_open_page():
-            copies.append((pages[-1], pool.take()))
-            pool.release([pages.pop()])
-            pages.append(copies[-1][1])
-        pages.extend(pool.take() for _ in range(fresh))
+
+        if self._must_copy_last_page(branch):
+            shared = branch.pages[-1]
+            private = self.pool.take()
+            self.pool.release([shared])
+            branch.pages[-1] = private
+            copies.append((shared, private))
+        while len(branch.pages) * PAGE < branch.cached + branch.scheduled:
+            branch.pages.append(self.pool.take())
         return True
 
-    def _assemble(self) -> tuple[Batch, list[tuple[int, Job]]]:
+    def _build_batch(self) -> tuple[Batch, list[Reader]]:
         tokens: list[int] = []
         positions: list[int] = []
-        tables: list[int] = []
-        wanted: list[int] = []
+        page_tables = array("q")
+        table_starts: list[int] = []
         copies: list[tuple[int, int]] = []
-        readers: list[tuple[int, Job]] = []
-        pages, holders = array("q"), self.pool.holders
+        logit_rows: list[int] = []
+        readers: list[Reader] = []
+        ref_counts = self.pool.ref_counts
+
         for index, branch in enumerate(self._branches):
-            if not branch.fed:
+            if not branch.scheduled:
                 continue
-            start, end, own = branch.cached, branch.cached + branch.fed, branch.pages
-            has_room = end <= len(own) * PAGE and holders[own[-1]] == 1
+            start = branch.cached
+            end = start + branch.scheduled
+            has_room = end <= len(branch.pages) * PAGE and ref_counts[branch.pages[-1]] == 1
             if not has_room and not self._allocate(index, copies):
-                branch.fed = 0
+                branch.scheduled = 0
                 continue
-            for position in range(max(start, min([j.read_from for j in branch.jobs])), end):
-                readers += [(len(wanted), job) for job in branch.jobs if job.read_from <= position]
-                wanted.append(len(tokens) + position - start)
+
+            first_read = min([job.read_from for job in branch.jobs])
+            for position in range(max(start, first_read), end):
+                for job in branch.jobs:
+                    if job.read_from <= position:
+                        readers.append((len(logit_rows), job))
+                logit_rows.append(len(tokens) + position - start)
             tokens += branch.jobs[0].tokens[start:end]
             positions += range(start, end)
-            tables += [len(pages)] * branch.fed
-            pages += own
+            table_starts += [len(page_tables)] * branch.scheduled
+            page_tables += branch.pages
         assert tokens, "a sequence is longer than the cache"
-        where, starts, ids = (np.array(values, np.int64) for values in (positions, tables, pages))
-        slots = ids[starts + where // PAGE] * PAGE + where % PAGE
-        return Batch(np.array(tokens, np.int64), where, starts, ids, slots, copies, wanted), readers
+
+        position_array = np.array(positions, np.int64)  # [T]
+        start_array = np.array(table_starts, np.int64)  # [T]
+        table_array = np.array(page_tables, np.int64)
+        page_of_token = table_array[start_array + position_array // PAGE]  # [T]
+        batch = Batch(
+            tokens=np.array(tokens, np.int64),
+            positions=position_array,
+            page_tables=table_array,
+            table_starts=start_array,
+            slots=page_of_token * PAGE + position_array % PAGE,
+            copies=copies,
+            logit_rows=logit_rows,
+        )
+        return batch, readers

@@ -1,7 +1,8 @@
-"""The key-value cache on any torch device, with attention by torch's fused operations.
+"""The paged KV cache on any torch device, with attention by torch's fused operations.
 
-Spans of like size are padded into one call each, and a token's partial results are merged by
-their log-sum-exp.
+Each span (see `spans`) is a small attention problem of its own: some tokens against some pages.
+Spans of similar size are padded to one shape and solved in one call. A token is in several spans,
+and its partial results are merged by their log-sum-exp, as in flash attention.
 """
 
 from dataclasses import dataclass
@@ -14,111 +15,162 @@ from torch.nn.functional import pad
 from cuelab.engines.embedded.cpu.buffers import Array, round_up
 from cuelab.engines.embedded.layout import Layout
 from cuelab.engines.embedded.pages import PAGE
-from cuelab.engines.embedded.spans import Batch
+from cuelab.engines.embedded.spans import (
+    END_TOKEN,
+    FIRST_PAGE,
+    FIRST_TOKEN,
+    PAGE_COUNT,
+    TABLE_OFFSET,
+    Batch,
+)
+from cuelab.engines.internals.torch_internals import (
+    attention_with_logsumexp,
+    check_attention_with_logsumexp,
+)
 
-_TILE = 256  # most tokens in a span
-_GATHER_BYTES = 2**29  # most keys copied out of the cache for one call
-
-
-def fused_attention(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float
-) -> tuple[Tensor, Tensor]:
-    """The kernels behind `scaled_dot_product_attention`, which hides their log-sum-exp."""
-    if q.device.type == "cpu":
-        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        out, lse = flash(q, k, v, attn_mask=bias, scale=scale)
-    else:
-        efficient = torch.ops.aten._scaled_dot_product_efficient_attention
-        out, lse, *_ = efficient(q, k, v, bias.expand(-1, q.shape[1], -1, -1), True, scale=scale)
-    return out, lse[..., : q.shape[2]]  # CUDA pads the last axis
+_MAX_SPAN_TOKENS = 256
+_MAX_GATHER_BYTES = 2**29  # of keys that are copied out of the cache for one call
 
 
-@dataclass(frozen=True, slots=True)
-class _Call:
-    """S spans, padded to R tokens and N pages."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _PaddedSpans:
+    """S spans for one call, each padded to R tokens and N pages."""
 
-    tokens: Tensor  # [S, R]; padding points to the spare row T
+    tokens: Tensor  # [S, R]; padding points to a spare row after the batch's T tokens
     pages: Tensor  # [S, N]
-    bias: Tensor  # [S, 1, R * group, N * PAGE]
+    bias: Tensor  # [S, 1, R * G, N * PAGE]; -inf hides a key from a query
+
+
+def _size_classes(spans: Array) -> Array:
+    """A number for each span. Spans of a class differ by under 4x in tokens and 2x in pages."""
+    token_class = np.ceil(np.log2(spans[:, END_TOKEN] - spans[:, FIRST_TOKEN]) / 2)
+    page_class = np.ceil(np.log2(spans[:, PAGE_COUNT]))
+    return 64 * token_class + page_class
 
 
 class TorchCache:
-    def __init__(
-        self, layout: Layout, dtype: torch.dtype, memory: int, device: torch.device
-    ) -> None:
-        self.layout, self._dim = layout, round_up(layout.dim, 8)
-        self._key_bytes = PAGE * layout.kv_heads * self._dim * dtype.itemsize
-        self.pages = memory // (2 * layout.layers * self._key_bytes)
-        shape = (layout.layers, 2, self.pages, PAGE, layout.kv_heads, self._dim)
-        self._store = torch.zeros(shape, dtype=dtype, device=device)
-        self._plans: dict[int | None, list[_Call]] = {}
+    """Stores keys and values, and attends to them. Call `begin`, then `attend` for each layer."""
 
-    def _tensor(self, values: Array) -> Tensor:
+    def __init__(
+        self, layout: Layout, *, dtype: torch.dtype, cache_bytes: int, device: torch.device
+    ) -> None:
+        check_attention_with_logsumexp(dtype, device)
+        self.layout = layout
+        self._padded_dim = round_up(layout.head_dim, 8)  # the fused kernels need this alignment
+        self._key_bytes_per_page = PAGE * layout.kv_heads * self._padded_dim * dtype.itemsize
+        self.pages = cache_bytes // (2 * layout.layers * self._key_bytes_per_page)
+        # The second axis holds the keys, and then the values.
+        shape = (layout.layers, 2, self.pages, PAGE, layout.kv_heads, self._padded_dim)
+        self._store = torch.zeros(shape, dtype=dtype, device=device)
+        self._plans: dict[int | None, list[_PaddedSpans]] = {}  # for this step, by window
+
+    def _to_device(self, values: Array) -> Tensor:
         return torch.from_numpy(values).to(self._store.device)
 
     def begin(self, batch: Batch) -> None:
-        self._batch, self._slots = batch, self._tensor(batch.slots)
+        self._batch = batch
+        self._slots = self._to_device(batch.slots)
         self._plans.clear()
         if batch.copies:
-            source, target = self._tensor(np.array(batch.copies)).T
+            sources, targets = self._to_device(np.array(batch.copies)).T
             for layer in self._store:
-                layer[:, target] = layer[:, source]
+                layer[:, targets] = layer[:, sources]
 
-    def _plan(self, window: int | None) -> list[_Call]:
-        reach = self._batch.reach(window)
-        spans = self._batch.spans(reach, _TILE)
-        sizes = np.stack([spans[:, 1] - spans[:, 0], spans[:, 3]], 1)
-        classes = np.ceil(np.log2(sizes) / [2, 1]) @ [64, 1]  # within 4x in tokens, 2x in pages
-        calls, bounds = [], self._tensor(reach)
-        for kind in np.unique(classes):
-            alike = spans[classes == kind]
-            at_once = max(1, _GATHER_BYTES // (int(alike[:, 3].max()) * self._key_bytes))
-            calls += [
-                self._pad(alike[i : i + at_once], bounds) for i in range(0, len(alike), at_once)
-            ]
-        return calls
+    def _plan(self, window: int | None) -> list[_PaddedSpans]:
+        """This step's calls, which all the layers with the same window share."""
+        if window in self._plans:
+            return self._plans[window]
+        visible = self._batch.visible(window)
+        visible_on_device = self._to_device(visible)
+        spans = self._batch.spans(visible, _MAX_SPAN_TOKENS)
+        classes = _size_classes(spans)
+        plan = []
+        for size_class in np.unique(classes):
+            similar = spans[classes == size_class]
+            bytes_per_span = int(similar[:, PAGE_COUNT].max()) * self._key_bytes_per_page
+            spans_per_call = max(1, _MAX_GATHER_BYTES // bytes_per_span)
+            for start in range(0, len(similar), spans_per_call):
+                plan.append(self._pad(similar[start : start + spans_per_call], visible_on_device))
+        self._plans[window] = plan
+        return plan
 
-    def _pad(self, spans: Array, reach: Tensor) -> _Call:
-        top, bottom, first, count, source = spans.T[:, :, None]
-        rows, index = top + np.arange((bottom - top).max()), np.arange(count.max())
-        pages = self._batch.pages[source + np.minimum(index, count - 1)]
-        bounds = reach[self._tensor(np.minimum(rows, bottom - 1))]  # [S, R, 2]
-        offsets = torch.arange(len(index) * PAGE, device=reach.device)
-        columns = (self._tensor(first * PAGE) + offsets)[:, None]  # [S, 1, N * PAGE]
-        seen = (columns >= bounds[..., :1]) & (columns <= bounds[..., 1:])
-        seen &= (offsets < self._tensor(count * PAGE))[:, None]
-        bias = self._store.new_zeros(seen.shape).masked_fill_(~seen, -torch.inf)
-        return _Call(
-            self._tensor(np.where(rows < bottom, rows, len(reach))),
-            self._tensor(pages),
-            bias.repeat_interleave(self.layout.group, 1)[:, None],
+    def _pad(self, spans: Array, visible: Tensor) -> _PaddedSpans:
+        first_token = spans[:, FIRST_TOKEN, None]  # [S, 1], like the next four
+        end_token = spans[:, END_TOKEN, None]
+        first_page = spans[:, FIRST_PAGE, None]
+        page_count = spans[:, PAGE_COUNT, None]
+        table_offset = spans[:, TABLE_OFFSET, None]
+
+        # A short span is padded by repeating its last token and its last page.
+        tokens = first_token + np.arange((end_token - first_token).max())  # [S, R]
+        page_numbers = np.minimum(np.arange(page_count.max()), page_count - 1)  # [S, N]
+        pages = self._batch.page_tables[table_offset + page_numbers]  # [S, N]
+
+        bounds = visible[self._to_device(np.minimum(tokens, end_token - 1))]  # [S, R, 2]
+        offsets = torch.arange(pages.shape[1] * PAGE, device=visible.device)  # [N * PAGE]
+        key_positions = (self._to_device(first_page * PAGE) + offsets)[:, None]  # [S, 1, N * PAGE]
+        is_real_key = (offsets < self._to_device(page_count * PAGE))[:, None]  # [S, 1, N * PAGE]
+        seen = (key_positions >= bounds[..., :1]) & (key_positions <= bounds[..., 1:]) & is_real_key
+        bias = self._store.new_zeros(seen.shape).masked_fill_(~seen, -torch.inf)  # [S, R, N * PAGE]
+
+        spare_row = len(visible)
+        return _PaddedSpans(
+            tokens=self._to_device(np.where(tokens < end_token, tokens, spare_row)),
+            pages=self._to_device(pages),
+            bias=bias.repeat_interleave(self.layout.group_size, dim=1)[:, None],
         )
 
     def attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        layout, store, window = self.layout, self._store[layer], self.layout.windows[layer]
-        if window not in self._plans:
-            self._plans[window] = self._plan(window)
-        spare = self._dim - layout.dim
-        new = pad(torch.stack([keys, values]), (0, spare)).to(store.dtype)
-        store.flatten(1, 2)[:, self._slots] = new
-        grouped = pad(queries.to(store.dtype), (0, spare, 0, 0, 0, 1))
-        grouped = grouped.unflatten(1, (layout.kv_heads, layout.group))  # [T + 1, KV, group, D]
+        """Store keys and values [T, KV, D], and return the attention of queries [T, KV * G, D]."""
+        layout = self.layout
+        store = self._store[layer]  # [2, pages, PAGE, KV, D]
+        extra_features = self._padded_dim - layout.head_dim
+        keys_and_values = pad(torch.stack([keys, values]), (0, extra_features))
+        store.flatten(1, 2)[:, self._slots] = keys_and_values.to(store.dtype)
 
-        def by_token(x: Tensor) -> Tensor:  # [S, KV, R * group, ...] -> [S * R, KV, group, ...]
-            return x.unflatten(2, (-1, layout.group)).transpose(1, 2).flatten(0, 1)
+        grouped = pad(queries.to(store.dtype), (0, extra_features, 0, 0, 0, 1))  # the spare row
+        grouped = grouped.unflatten(1, (layout.kv_heads, layout.group_size))  # [T + 1, KV, G, D]
 
-        outs, lses = [], []
-        for call in self._plans[window]:
-            k, v = store[:, call.pages].flatten(2, 3).transpose(2, 3)  # [S, KV, N * PAGE, D]
-            q = grouped[call.tokens].transpose(1, 2).flatten(2, 3)
-            part, part_lse = fused_attention(q, k, v, call.bias, layout.scales[layer])
-            outs.append(by_token(part))
-            lses.append(by_token(part_lse))
-        owner = torch.cat([call.tokens.flatten() for call in self._plans[window]])
-        out, lse = torch.cat(outs), torch.cat(lses).float()
-        peak = lse.new_full(grouped.shape[:3], -torch.inf)
-        peak.scatter_reduce_(0, owner[:, None, None].expand_as(lse), lse, "amax")
-        weight = (lse - peak[owner]).exp()
-        total = torch.zeros_like(peak).index_add_(0, owner, weight)
-        merged = lse.new_zeros(grouped.shape).index_add_(0, owner, out * weight[..., None])
-        return (merged / total[..., None])[:-1, ..., : layout.dim].flatten(1, 2).to(queries.dtype)
+        def by_token(result: Tensor) -> Tensor:  # [S, KV, R * G, ...] -> [S * R, KV, G, ...]
+            return result.unflatten(2, (-1, layout.group_size)).transpose(1, 2).flatten(0, 1)
+
+        tokens = []
+        outputs = []
+        logsumexps = []
+        for spans in self._plan(layout.windows[layer]):
+            gathered = store[:, spans.pages].flatten(2, 3).transpose(2, 3)  # [2, S, KV, N*PAGE, D]
+            output, logsumexp = attention_with_logsumexp(
+                queries=grouped[spans.tokens].transpose(1, 2).flatten(2, 3),  # [S, KV, R * G, D]
+                keys=gathered[0],
+                values=gathered[1],
+                bias=spans.bias,
+                scale=layout.scales[layer],
+            )
+            tokens.append(spans.tokens.flatten())
+            outputs.append(by_token(output))
+            logsumexps.append(by_token(logsumexp))
+
+        merged = _merge_partial_results(
+            tokens=torch.cat(tokens),
+            outputs=torch.cat(outputs),
+            logsumexps=torch.cat(logsumexps).float(),
+            rows=len(grouped),
+        )
+        return merged[:-1, ..., : layout.head_dim].flatten(1, 2).to(queries.dtype)
+
+
+def _merge_partial_results(
+    *,
+    tokens: Tensor,  # [M]: the token that each of M partial results belongs to
+    outputs: Tensor,  # [M, KV, G, D]
+    logsumexps: Tensor,  # [M, KV, G]
+    rows: int,
+) -> Tensor:  # [rows, KV, G, D]
+    """Average each token's partial results, each weighted by its share of the whole softmax."""
+    largest = logsumexps.new_full((rows, *logsumexps.shape[1:]), -torch.inf)
+    largest.scatter_reduce_(0, tokens[:, None, None].expand_as(logsumexps), logsumexps, "amax")
+    weights = (logsumexps - largest[tokens]).exp()  # [M, KV, G]
+    total_weights = torch.zeros_like(largest).index_add_(0, tokens, weights)
+    sums = logsumexps.new_zeros((rows, *outputs.shape[1:]))
+    sums.index_add_(0, tokens, outputs * weights[..., None])
+    return sums / total_weights[..., None]

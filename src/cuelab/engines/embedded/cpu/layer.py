@@ -1,6 +1,9 @@
 """The Llama-style decoder layer as eight kernel calls, in place of about forty torch operations.
 
-The residual stream stays in float32. Other architectures run their own transformers modules.
+A decoding step has few rows, so much of its time would go to starting each operation and to the
+buffers between them. Here the norms, rotary embedding, SiLU gate and residuals are fused into the
+kernels beside them. The residual stream stays in float32. Other architectures run their own
+transformers modules.
 """
 
 from typing import Any
@@ -8,180 +11,215 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuelab.engines.embedded.cpu import simd
 from cuelab.engines.embedded.cpu.attention import write_token
 from cuelab.engines.embedded.cpu.buffers import Array, as_array
 from cuelab.engines.embedded.cpu.cache import CpuCache
+from cuelab.engines.embedded.cpu.linear import NO_ARRAY
 from cuelab.engines.embedded.cpu.projections import Projections, can_pack
-from cuelab.engines.embedded.cpu.simd import LANES, LINE, at, kernel, load, pointer, store
+from cuelab.engines.embedded.cpu.simd import CACHE_LINE, LANES, at, kernel, load, pointer, store
 from cuelab.engines.embedded.pages import PAGE
-
-_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")
+from cuelab.engines.internals.torch_internals import has_forward_hooks
+from cuelab.engines.internals.transformers_internals import LlamaLayer, rotary_tables
 
 
 @kernel
-def _normalise(x: Any, weight: Any, epsilon: float, out: Any, size: int) -> None:
+def _rms_norm_row(x: Any, weight: Any, epsilon: float, out: Any, size: int) -> None:
     squares = simd.fill(0.0)
-    for c in range(0, size, LANES):
-        squares = simd.fma(load(x, c), load(x, c), squares)
-    scale = simd.fill(1 / np.sqrt(simd.total(squares) / size + epsilon))
-    for c in range(0, size, LANES):
-        store(out, c, load(x, c) * scale * load(weight, c))
+    for column in range(0, size, LANES):
+        squares = simd.fma(load(x, column), load(x, column), squares)
+    scale = simd.fill(1 / np.sqrt(simd.reduce_sum(squares) / size + epsilon))
+    for column in range(0, size, LANES):
+        store(out, column, load(x, column) * scale * load(weight, column))
 
 
 @simd.parallel_kernel
-def _rms_norm(x: Array, weight: Array, epsilon: float, out: Array) -> None:
+def _rms_norm(x: Array, weight: Array, epsilon: float, out: Array) -> None:  # x and out: [T, H]
     size = x.shape[1]
     for row in prange(len(x)):
         start = np.int64(row) * size
-        _normalise(at(pointer(x), start), pointer(weight), epsilon, at(pointer(out), start), size)
+        _rms_norm_row(
+            x=at(pointer(x), start),
+            weight=pointer(weight),
+            epsilon=epsilon,
+            out=at(pointer(out), start),
+            size=size,
+        )
 
 
 @kernel
-def _rotate(x: Any, cos: Any, sin: Any, out: Any, dim: int) -> None:
-    for low in range(0, dim // 2, LANES):
-        high = low + dim // 2
-        a, b = load(x, low), load(x, high)
-        store(out, low, a * load(cos, low) - b * load(sin, low))
-        store(out, high, b * load(cos, high) + a * load(sin, high))
+def _rope(head: Any, cos: Any, sin: Any, out: Any, head_dim: int) -> None:
+    """Rotary position embedding, which pairs each feature with the one half a head further on."""
+    for low in range(0, head_dim // 2, LANES):
+        high = low + head_dim // 2
+        first = load(head, low)
+        second = load(head, high)
+        store(out, low, first * load(cos, low) - second * load(sin, low))
+        store(out, high, second * load(cos, high) + first * load(sin, high))
 
 
 @kernel
-def _place_share(
+def _rope_and_cache_part(
     qkv: Array,
-    norms: Array,
+    qk_norms: Array,
     epsilon: float,
-    rotation: Array,
+    rotary: Array,
     slots: Array,
     queries: Array,
     cache: Array,
-    first: int,
-    last: int,
+    first_token: int,
+    end_token: int,
 ) -> None:
-    heads, tokens, group, dim = queries.shape
-    plane = cache.shape[2] * PAGE * dim
-    rounded = np.empty(2 * dim, cache.dtype)
-    key, value = pointer(rounded), at(pointer(rounded), dim)
-    for token in range(first, last):
-        row = at(pointer(qkv), token * qkv.shape[1])
-        cos = at(pointer(rotation), token * 2 * dim)
-        sin = at(cos, dim)
-        if norms.size:
-            for head in range(heads * (group + 1)):
-                weight = at(pointer(norms), dim if head >= heads * group else 0)
-                _normalise(at(row, head * dim), weight, epsilon, at(row, head * dim), dim)
+    """One thread's share of the tokens."""
+    kv_heads, tokens, group_size, head_dim = queries.shape
+    query_heads = kv_heads * group_size
+    page_size = PAGE * head_dim
+    plane_size = cache.shape[2] * page_size
+    # One key and one value, rounded to the cache's precision.
+    rounded = np.empty(2 * head_dim, cache.dtype)
+    key = pointer(rounded)
+    value = at(key, head_dim)
+
+    for token in range(first_token, end_token):
+        token_queries = at(pointer(qkv), token * qkv.shape[1])
+        token_keys = at(token_queries, query_heads * head_dim)
+        token_values = at(token_keys, kv_heads * head_dim)
+        cos = at(pointer(rotary), token * 2 * head_dim)
+        sin = at(cos, head_dim)
+
+        if qk_norms.size:
+            query_norm = pointer(qk_norms)
+            key_norm = at(query_norm, head_dim)
+            for head in range(query_heads):
+                in_place = at(token_queries, head * head_dim)
+                _rms_norm_row(in_place, query_norm, epsilon, in_place, head_dim)
+            for head in range(kv_heads):
+                in_place = at(token_keys, head * head_dim)
+                _rms_norm_row(in_place, key_norm, epsilon, in_place, head_dim)
+
         page, slot = divmod(slots[token], PAGE)
-        upcoming = slots[min(token + 1, last - 1)] // PAGE
-        for head in range(heads):
-            ahead = simd.address(at(pointer(cache), 2 * head * plane + upcoming * PAGE * dim))
-            for offset in range(0, PAGE * dim * cache.itemsize, LINE):
-                simd.prefetch(ahead + offset)
-            for member in range(group):
-                target = at(pointer(queries), ((head * tokens + token) * group + member) * dim)
-                _rotate(at(row, (head * group + member) * dim), cos, sin, target, dim)
-            _rotate(at(row, (heads * group + head) * dim), cos, sin, key, dim)
-            for c in range(0, dim, LANES):
-                store(value, c, load(row, (heads * (group + 1) + head) * dim + c))
-            target = at(pointer(cache), 2 * head * plane + page * PAGE * dim)
-            write_token(target, plane, slot, key, value, dim)
+        next_page = slots[min(token + 1, end_token - 1)] // PAGE
+        for head in range(kv_heads):
+            key_plane = at(pointer(cache), 2 * head * plane_size)
+            # A key is written across its whole page, so the next token's page is fetched early.
+            next_page_address = simd.address(at(key_plane, next_page * page_size))
+            for offset in range(0, page_size * cache.itemsize, CACHE_LINE):
+                simd.prefetch(next_page_address + offset)
+
+            for member in range(group_size):
+                query = at(token_queries, (head * group_size + member) * head_dim)
+                row = (head * tokens + token) * group_size + member
+                _rope(query, cos, sin, at(pointer(queries), row * head_dim), head_dim)
+            _rope(at(token_keys, head * head_dim), cos, sin, key, head_dim)
+            for feature in range(0, head_dim, LANES):
+                store(value, feature, load(token_values, head * head_dim + feature))
+            write_token(at(key_plane, page * page_size), plane_size, slot, key, value, head_dim)
     simd.keep(rounded)
 
 
 @simd.parallel_kernel
-def _place(
-    qkv: Array,  # [T, (heads + 2 KV heads) * D]
-    norms: Array,  # [2, D] for queries and keys, or empty
+def _rope_and_cache(
+    qkv: Array,  # [T, (KV * G + 2 * KV) * D]: each token's queries, keys and values
+    qk_norms: Array,  # [2, D]: the weights of the norms of queries and of keys, or empty
     epsilon: float,
-    rotation: Array,  # [T, 2, D]: cosines and sines
-    slots: Array,
-    queries: Array,
-    cache: Array,
+    rotary: Array,  # [T, 2, D]: cosines and sines
+    slots: Array,  # [T]
+    queries: Array,  # [KV, T, G, D]: receives the rotated queries
+    cache: Array,  # [KV, 2, pages, PAGE * D]: receives the rotated keys, and the values
     threads: int,
 ) -> None:
-    """Normalise and rotate; queries go to `queries`, keys and values to the cache."""
     for thread in prange(threads):
-        share = np.int64(thread)
-        first, last = len(qkv) * share // threads, len(qkv) * (share + 1) // threads
-        _place_share(qkv, norms, epsilon, rotation, slots, queries, cache, first, last)
+        first_token, end_token = simd.thread_range(len(qkv), np.int64(thread), threads)
+        _rope_and_cache_part(
+            qkv, qk_norms, epsilon, rotary, slots, queries, cache, first_token, end_token
+        )
 
 
-def can_fuse(layer: Any) -> bool:
-    """Whether a module is an unmodified layer of a family that `FusedLayer` reproduces."""
-    kind = type(layer)
-    if not kind.__module__.startswith("transformers.models."):
+def can_fuse(module: nn.Module, layer: LlamaLayer) -> bool:
+    """Whether `FusedLayer` would give the same results as this module, whose parts are `layer`."""
+    for inner in module.modules():
+        if inner is not module and has_forward_hooks(inner):
+            return False  # a fused layer does not call the modules inside it
+    if layer.activation != "silu" or not all(map(can_pack, layer.projections)):
         return False
-    if kind.__name__.removesuffix("DecoderLayer") not in _FAMILIES:
-        return False
-    attention, mlp = layer.self_attn, layer.mlp
-    projections = [
-        module
-        for name, module in (*attention.named_children(), *mlp.named_children())
-        if name.endswith("_proj")
-    ]
-    inner = [module for module in layer.modules() if module is not layer]
+    intermediate_size, hidden_size = layer.up.weight.shape
     return (
-        all(map(can_pack, projections))
-        and not any(module._forward_hooks or module._forward_pre_hooks for module in inner)
-        and attention.config.hidden_act == "silu"
-        and attention.head_dim % (2 * LANES) == 0
-        and all(size % LANES == 0 for size in mlp.up_proj.weight.shape)
+        layer.head_dim % (2 * LANES) == 0
+        and intermediate_size % LANES == 0
+        and hidden_size % LANES == 0
     )
 
 
-class Rotations:
-    """The rotary tables of the current step, converted once for all layers."""
+class RotaryTables:
+    """The cosines and sines of the current step, converted once for all the layers."""
 
     def __init__(self) -> None:
-        self._source: Tensor | None = None
+        self._converted_cos: Tensor | None = None
 
-    def __call__(self, cos: Tensor, sin: Tensor, rotates: bool) -> Array:
-        if cos is not self._source:
-            self._source, self._table = cos, as_array(torch.stack([cos[0], sin[0]], 1).float())
-        if rotates:
+    def convert(self, cos: Tensor, sin: Tensor, *, uses_rope: bool) -> Array:  # [T, 2, D]
+        if cos is not self._converted_cos:
+            self._converted_cos = cos
+            self._table = as_array(torch.stack([cos[0], sin[0]], dim=1).float())
+        if uses_rope:
             return self._table
-        identity = np.zeros_like(self._table)
-        identity[:, 0] = 1
-        return identity
+        no_rotation = np.zeros_like(self._table)
+        no_rotation[:, 0] = 1
+        return no_rotation
 
 
 class FusedLayer:
-    def __init__(self, layer: Any, cache: CpuCache, rotations: Rotations) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        self._cache, self._rotations, self._index = cache, rotations, attention.layer_idx
-        self._qkv = Projections(cache, [attention.q_proj, attention.k_proj, attention.v_proj])
-        self._out = Projections(cache, [attention.o_proj])
-        self._gate = Projections(cache, [mlp.gate_proj, mlp.up_proj], gated=True)
-        self._down = Projections(cache, [mlp.down_proj])
-        self._first_norm = as_array(layer.input_layernorm.weight.float())
-        self._second_norm = as_array(layer.post_attention_layernorm.weight.float())
-        self._epsilon = float(layer.input_layernorm.variance_epsilon)
-        self._head_norms = np.zeros((0, 0), np.float32)
-        if hasattr(attention, "q_norm"):
-            weights = torch.stack([attention.q_norm.weight, attention.k_norm.weight])
-            self._head_norms = as_array(weights.float())
-        self._rotates = bool(getattr(attention, "use_rope", True))
+    """A replacement for a decoder layer's `forward`, on packed copies of its weights."""
+
+    def __init__(self, layer: LlamaLayer, *, cache: CpuCache, rotary: RotaryTables) -> None:
+        self._cache = cache
+        self._rotary = rotary
+        self._index = layer.index
+        self._uses_rope = layer.uses_rope
+        self._epsilon = layer.epsilon
         self._threads = simd.threads()
 
-    def __call__(
-        self, hidden_states: Tensor, *_: Any, position_embeddings: tuple[Tensor, Tensor], **__: Any
-    ) -> Tensor:
-        cache, layout, scratch = self._cache, self._cache.layout, self._cache.scratch
-        x = hidden_states.float().contiguous().numpy()[0]  # [T, hidden]
-        tokens = len(x)
-        normed = scratch("normed", x.shape, cache.storage)
-        _rms_norm(x, self._first_norm, self._epsilon, normed)
-        qkv = self._qkv.into(normed, scratch("qkv", (tokens, self._qkv.width)))
-        shape = (layout.kv_heads, tokens, layout.group, layout.dim)
-        queries = scratch("queries", shape, cache.storage)
-        rotation = self._rotations(*position_embeddings, self._rotates)
-        slots, pages = cache.batch.slots, cache.layers[self._index]
-        _place(qkv, self._head_norms, self._epsilon, rotation, slots, queries, pages, self._threads)
+        self._attention_norm = as_array(layer.attention_norm.float())
+        self._qkv = Projections(cache, layer.qkv)
+        self._qk_norms: Array = NO_ARRAY
+        if layer.qk_norms is not None:
+            self._qk_norms = as_array(torch.stack(layer.qk_norms).float())
+        self._attention_output = Projections(cache, [layer.attention_output])
+
+        self._mlp_norm = as_array(layer.mlp_norm.float())
+        self._gate_and_up = Projections(cache, [layer.gate, layer.up], gated=True)
+        self._down = Projections(cache, [layer.down])
+
+    def __call__(self, hidden_states: Tensor, *_: Any, **arguments: Any) -> Tensor:  # [1, T, H]
+        cache = self._cache
+        layout = cache.layout
+        hidden = hidden_states.float().contiguous().numpy()[0]  # [T, H]
+        tokens = len(hidden)
         result = torch.empty(hidden_states.shape, dtype=torch.float32)
-        y = self._out.into(cache.attend_stored(self._index, queries), result.numpy()[0], x)
-        _rms_norm(y, self._second_norm, self._epsilon, normed)
-        gated = scratch("gated", (tokens, self._down.inputs), cache.storage)
-        self._gate.gated_into(normed, gated)
-        self._down.into(gated, y, residual=y)
+        stream = result.numpy()[0]  # [T, H]: the residual stream, from the attention onwards
+        normed = cache.scratch("normed", hidden.shape, cache.array_dtype)
+
+        _rms_norm(hidden, self._attention_norm, self._epsilon, normed)
+        qkv = self._qkv.into(normed, out=cache.scratch("qkv", (tokens, self._qkv.width)))
+        queries_shape = (layout.kv_heads, tokens, layout.group_size, layout.head_dim)
+        queries = cache.scratch("queries", queries_shape, cache.array_dtype)
+        cos, sin = rotary_tables(arguments)
+        _rope_and_cache(
+            qkv=qkv,
+            qk_norms=self._qk_norms,
+            epsilon=self._epsilon,
+            rotary=self._rotary.convert(cos, sin, uses_rope=self._uses_rope),
+            slots=cache.batch.slots,
+            queries=queries,
+            cache=cache.layers[self._index],
+            threads=self._threads,
+        )
+        attended = cache.attend_stored(self._index, queries)
+        self._attention_output.into(attended, out=stream, residual=hidden)
+
+        _rms_norm(stream, self._mlp_norm, self._epsilon, normed)
+        gated = cache.scratch("gated", (tokens, self._down.inputs), cache.array_dtype)
+        self._gate_and_up.gated_into(normed, out=gated)
+        self._down.into(gated, out=stream, residual=stream)
         return result

@@ -1,13 +1,16 @@
 """The one matrix-product kernel, which serves the linear layers and both halves of attention.
 
+It computes up to 6 rows and 64 columns of a product, with all the sums held in registers. That
+takes code that is unrolled for each number of rows, so the kernel is generated as LLVM code.
+
 Its right operand comes as *panels*. A panel is 16 columns wide and stored step by step: each
 step is 16 words, and a word holds one float32 or two consecutive bfloat16 of a column. A packed
-weight matrix is a list of panels, and so is the key-value cache.
+weight matrix is a list of panels, and so is the KV cache.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -19,76 +22,123 @@ from cuelab.engines.embedded.cpu.simd import FLOATS, I32, I64, LANES, WORDS, ker
 
 ROWS = 6  # most rows in one call
 PANELS = 4  # panels side by side in one call
-WIDTH = PANELS * LANES
-_ACCUMULATORS = 24 if simd.HAS_AVX512 else 6  # vectors that fit in the registers
+WIDTH = PANELS * LANES  # columns in one call
+_ACCUMULATORS = 24 if simd.HAS_AVX512 else 6  # vectors of sums that fit in the registers
 
 
-def _accumulate(builder: Any, bf16: bool, sums: Any, a: Any, b: Any) -> Any:
-    """sums + a * b, where a and b are vectors of words."""
-    if not bf16:
+class _Operands(NamedTuple):
+    """The arguments of `multiply`, as LLVM values."""
+
+    out: Any
+    out_stride: Any
+    left: Any
+    left_stride: Any
+    rows: Any
+    panels: Any
+    chunks: Any
+    steps: Any
+    accumulate: Any
+    prefetches: Any
+
+
+def _emit_multiply_add(builder: Any, sums: Any, left: Any, right: Any, *, bfloat16: bool) -> Any:
+    """sums + left * right, for vectors of words. With bfloat16, each word adds two products."""
+
+    def add_product(sums: Any, a: Any, b: Any) -> Any:
         return simd.emit_fma(builder, builder.bitcast(a, FLOATS), builder.bitcast(b, FLOATS), sums)
+
+    if not bfloat16:
+        return add_product(sums, left, right)
     if simd.HAS_BF16:
-        pairs = [builder.bitcast(x, ir.VectorType(simd.BF16, 2 * LANES)) for x in (b, a)]
-        return simd.call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums, *pairs)
-    high = [builder.and_(x, WORDS([-0x10000] * LANES)) for x in (a, b)]
-    low = [builder.shl(x, WORDS([16] * LANES)) for x in (a, b)]
-    return _accumulate(builder, False, _accumulate(builder, False, sums, *high), *low)
+        pairs = ir.VectorType(simd.BF16, 2 * LANES)
+        operands = (sums, builder.bitcast(right, pairs), builder.bitcast(left, pairs))
+        return simd.emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, *operands)
+    # Without that instruction, each half of a word is widened to a float32 of its own.
+    upper_half = simd.constant_words(-0x10000)
+    sums = add_product(sums, builder.and_(left, upper_half), builder.and_(right, upper_half))
+    half_a_word = simd.constant_words(16)
+    return add_product(sums, builder.shl(left, half_a_word), builder.shl(right, half_a_word))
 
 
 @contextmanager
 def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
-    """A loop of at least one pass that LLVM cannot unroll, which would spill the sums."""
+    """A loop of at least one pass. LLVM cannot unroll it, which would spill the sums to memory."""
     counter = cgutils.alloca_once(builder, I64)
     builder.store(I64(0), counter)
-    body, end = builder.append_basic_block(), builder.append_basic_block()
+    body = builder.append_basic_block()
+    end = builder.append_basic_block()
     builder.branch(body)
     builder.position_at_end(body)
     index = builder.load(counter)
     yield index
-    following = builder.add(index, I64(1))
-    builder.store(following, counter)
-    hidden = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [following], side_effect=False)
-    builder.cbranch(builder.icmp_signed("<", hidden, count), body, end)
+    next_index = builder.add(index, I64(1))
+    builder.store(next_index, counter)
+    # This empty piece of assembly returns its input, and hides the number of passes from LLVM.
+    opaque = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [next_index], side_effect=False)
+    builder.cbranch(builder.icmp_signed("<", opaque, count), body, end)
     builder.position_at_end(end)
 
 
-def _emit_tile(builder: Any, bf16: bool, rows: int, columns: range, args: Any) -> None:
-    """Emit the loops for a tile of the result whose sums all stay in registers."""
-    out, out_stride, a, a_stride, _, panels, chunks, steps, add, streams = args
-    ahead = [cgutils.unpack_tuple(builder, pair) for pair in cgutils.unpack_tuple(builder, streams)]
+def _emit_prefetches(builder: Any, prefetches: Any, depth: Any) -> None:
+    for stream in cgutils.unpack_tuple(builder, prefetches):
+        start, bytes_per_step = cgutils.unpack_tuple(builder, stream)
+        simd.emit_prefetch(builder, builder.add(start, builder.mul(depth, bytes_per_step)))
 
-    def out_cell(row: int, column: int) -> Any:
-        offset = builder.add(builder.mul(out_stride, I64(row)), I64(column * LANES))
-        return builder.bitcast(builder.gep(out, [offset]), FLOATS.as_pointer())
 
-    sums = {(r, c): cgutils.alloca_once(builder, FLOATS) for r in range(rows) for c in columns}
-    for cell in sums.values():
-        builder.store(FLOATS(None), cell)
-    with builder.if_then(add):
-        for index, cell in sums.items():
-            builder.store(builder.load(out_cell(*index), align=4), cell)
-    a_rows = [
-        builder.bitcast(builder.gep(a, [builder.mul(a_stride, I64(row))]), I32.as_pointer())
-        for row in range(rows)
-    ]
-    with cgutils.for_range(builder, chunks) as chunk:
-        table = builder.gep(panels, [builder.mul(chunk.index, I64(PANELS))])
-        starts = {
-            c: builder.inttoptr(builder.load(builder.gep(table, [I64(c)])), WORDS.as_pointer())
-            for c in columns
-        }
-        with _rolled_loop(builder, steps) as step:
-            depth = builder.add(builder.mul(chunk.index, steps), step)
-            for start, pace in ahead if columns.start == 0 else ():
-                simd.emit_prefetch(builder, builder.add(start, builder.mul(depth, pace)))
-            b = {c: builder.load(builder.gep(starts[c], [step]), align=4) for c in columns}
+def _emit_tile(
+    builder: Any, operands: _Operands, *, rows: int, panels: range, bfloat16: bool
+) -> None:
+    """Emit the loops for these rows and panels of the result, whose sums all stay in registers."""
+
+    def output_pointer(row: int, panel: int) -> Any:
+        offset = builder.add(builder.mul(operands.out_stride, I64(row)), I64(panel * LANES))
+        return builder.bitcast(builder.gep(operands.out, [offset]), FLOATS.as_pointer())
+
+    sums = {}  # one vector for each row and panel
+    left_rows = []
+    for row in range(rows):
+        for panel in panels:
+            sums[row, panel] = cgutils.alloca_once(builder, FLOATS)
+            builder.store(FLOATS(None), sums[row, panel])
+        row_start = builder.gep(operands.left, [builder.mul(operands.left_stride, I64(row))])
+        left_rows.append(builder.bitcast(row_start, I32.as_pointer()))
+    with builder.if_then(operands.accumulate):
+        for (row, panel), cell in sums.items():
+            builder.store(builder.load(output_pointer(row, panel), align=4), cell)
+
+    with cgutils.for_range(builder, operands.chunks) as chunk:
+        addresses = builder.gep(operands.panels, [builder.mul(chunk.index, I64(PANELS))])
+        panel_starts = {}
+        for panel in panels:
+            address = builder.load(builder.gep(addresses, [I64(panel)]))
+            panel_starts[panel] = builder.inttoptr(address, WORDS.as_pointer())
+
+        with _rolled_loop(builder, operands.steps) as step:
+            depth = builder.add(builder.mul(chunk.index, operands.steps), step)
+            if panels.start == 0:  # the first tile prefetches for the whole call
+                _emit_prefetches(builder, operands.prefetches, depth)
+            right = {}
+            for panel in panels:
+                right[panel] = builder.load(builder.gep(panel_starts[panel], [step]), align=4)
             for row in range(rows):
-                word = simd.broadcast(builder, builder.load(builder.gep(a_rows[row], [depth])))
-                for c in columns:
-                    cell = sums[row, c]
-                    builder.store(_accumulate(builder, bf16, builder.load(cell), word, b[c]), cell)
-    for index, cell in sums.items():
-        builder.store(builder.load(cell), out_cell(*index), align=4)
+                word = builder.load(builder.gep(left_rows[row], [depth]))
+                left = simd.emit_broadcast(builder, word)
+                for panel in panels:
+                    before = builder.load(sums[row, panel])
+                    after = _emit_multiply_add(
+                        builder, before, left, right[panel], bfloat16=bfloat16
+                    )
+                    builder.store(after, sums[row, panel])
+
+    for (row, panel), cell in sums.items():
+        builder.store(builder.load(cell), output_pointer(row, panel), align=4)
+
+
+def _panels_per_tile(rows: int) -> int:
+    panels = PANELS
+    while rows * panels > _ACCUMULATORS:
+        panels //= 2
+    return panels
 
 
 @intrinsic
@@ -96,43 +146,59 @@ def _multiply(
     _: Any,
     out: Any,
     out_stride: Any,
-    a: Any,
-    a_stride: Any,
+    left: Any,
+    left_stride: Any,
     rows: Any,
     panels: Any,
     chunks: Any,
     steps: Any,
-    add: Any,
-    streams: Any,
+    accumulate: Any,
+    prefetches: Any,
 ) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for count in range(1, ROWS + 1):
-            width = max(n for n in (1, 2, 4) if count * n <= _ACCUMULATORS)
-            with builder.if_then(builder.icmp_signed("==", args[4], I64(count))):
-                for first in range(0, PANELS, width):
-                    columns = range(first, first + width)
-                    _emit_tile(builder, a.dtype == types.uint16, count, columns, args)
+    bfloat16 = left.dtype == types.uint16
 
-    n = types.int64
-    return types.void(out, n, a, n, n, panels, n, n, types.boolean, streams), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        operands = _Operands(*args)
+        for row_count in range(1, ROWS + 1):
+            width = _panels_per_tile(row_count)
+            with builder.if_then(builder.icmp_signed("==", operands.rows, I64(row_count))):
+                for first in range(0, PANELS, width):
+                    tile = range(first, first + width)
+                    _emit_tile(builder, operands, rows=row_count, panels=tile, bfloat16=bfloat16)
+
+    argument_types = _Operands(
+        out=out,
+        out_stride=types.int64,
+        left=left,
+        left_stride=types.int64,
+        rows=types.int64,
+        panels=panels,
+        chunks=types.int64,
+        steps=types.int64,
+        accumulate=types.boolean,
+        prefetches=prefetches,
+    )
+    return types.void(*argument_types), generate
 
 
 @kernel
 def multiply(
     out: Any,
     out_stride: int,
-    a: Any,
-    a_stride: int,
+    left: Any,
+    left_stride: int,
     rows: int,
     panels: Any,
     chunks: int,
     steps: int,
-    add: bool,
-    streams: tuple[tuple[int, int], ...],
+    accumulate: bool,
+    prefetches: tuple[tuple[int, int], ...],
 ) -> None:
-    """out[rows, WIDTH] = a[rows, chunks * steps words] @ panels, added to `out` if `add`.
+    """out[rows, WIDTH] = left[rows, chunks * steps words] @ panels, or += with `accumulate`.
 
-    `panels` points to [chunks, PANELS] addresses of panels that are `steps` deep. Meanwhile
-    memory is prefetched along `streams`, if any: each a first address and the bytes to go a step.
+    `panels` points to [chunks, PANELS] addresses of panels that are each `steps` deep. Each pair in
+    `prefetches` is an address to prefetch from during the product, and the bytes to go in a step.
     """
-    _multiply(out, out_stride, a, a_stride, rows, panels, chunks, steps, add, streams)
+    _multiply(
+        out, out_stride, left, left_stride, rows, panels, chunks, steps, accumulate, prefetches
+    )

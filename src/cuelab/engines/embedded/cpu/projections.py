@@ -1,6 +1,7 @@
-"""Several linear modules on one input as one product, with their LoRA updates unmerged.
+"""Several linear modules on one input as one product, with their LoRA updates left unmerged.
 
-Merged into 16-bit weights, much of a small update would be rounded away.
+Merged into 16-bit weights, much of a small update would be rounded away. So the updates of all the
+modules are stacked into two more, narrow products, whose result is added to the main one.
 """
 
 from collections.abc import Sequence
@@ -8,75 +9,88 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from cuelab.engines.embedded.cpu.buffers import Array, as_tensor, round_up
 from cuelab.engines.embedded.cpu.cache import CpuCache
-from cuelab.engines.embedded.cpu.linear import NOTHING, PackedLinear
+from cuelab.engines.embedded.cpu.linear import NO_ARRAY, PackedLinear
 from cuelab.engines.embedded.cpu.simd import LANES
-
-
-def _is_plain_lora(module: Any) -> bool:
-    kind = type(module)
-    if (kind.__module__, kind.__name__) != ("peft.tuners.lora.layer", "Linear"):
-        return False
-    unusual = module.lora_variant or any(module.lora_bias.values()) or module.merged
-    return type(module.base_layer) is nn.Linear and not unusual
+from cuelab.engines.internals.transformers_internals import active_lora_updates, is_plain_lora
 
 
 def can_pack(module: Any) -> bool:
-    return type(module) is nn.Linear or _is_plain_lora(module)
+    return type(module) is nn.Linear or is_plain_lora(module)
 
 
-def adapter_state(module: Any) -> Any:
-    """What decides a module's update, beside its weights."""
-    if not _is_plain_lora(module):
-        return None
-    return module.disable_adapters, [*module.active_adapters], dict(module.scaling)
+def _bias(module: Any) -> Tensor:
+    if module.bias is None:
+        return module.weight.new_zeros(len(module.weight))
+    return module.bias
 
 
-def _factors(module: Any) -> tuple[Tensor, Tensor]:
-    """A [rank, inputs] and scaled B [outputs, rank]. The rank is 0 where there is no update."""
+def _lora_factors(module: Any) -> tuple[Tensor, Tensor]:
+    """LoRA's A [rank, inputs] and scaled B [outputs, rank]. With no update, the rank is 0."""
     outputs, inputs = module.weight.shape
-    down, up = [torch.zeros(0, inputs)], [torch.zeros(outputs, 0)]
-    if type(module) is not nn.Linear and not module.disable_adapters:
-        for name in (name for name in module.active_adapters if name in module.lora_A):
-            down.append(module.lora_A[name].weight.float())
-            up.append(module.lora_B[name].weight.float() * module.scaling[name])
-    return torch.cat(down), torch.cat(up, 1)
+    downs = [torch.zeros(0, inputs)]
+    ups = [torch.zeros(outputs, 0)]
+    for update in active_lora_updates(module):
+        downs.append(update.down.float())
+        ups.append(update.up.float() * update.scale)
+    return torch.cat(downs), torch.cat(ups, dim=1)
+
+
+def _join_outputs(parts: Sequence[Tensor], *, gated: bool) -> Tensor:
+    """Join the modules' weights or biases along their first axis, which is the outputs."""
+    if gated:  # `PackedLinear.gated_into` wants 16 outputs of the gate, then 16 of `up`, and so on
+        in_vectors = [part.unflatten(0, (-1, LANES)) for part in parts]
+        return torch.stack(in_vectors, dim=1).flatten(0, 2)
+    if len(parts) == 1:
+        return parts[0]  # without a copy
+    return torch.cat(list(parts))
 
 
 class Projections:
-    """`gated` alternates the panels of a gate and an up projection."""
+    """The outputs of these modules side by side. With `gated`, they are an MLP's gate and up."""
 
     @torch.no_grad()
     def __init__(self, cache: CpuCache, modules: Sequence[Any], *, gated: bool = False) -> None:
-        def join(parts: Sequence[Tensor]) -> Tensor:
-            if gated:
-                return torch.stack([p.unflatten(0, (-1, LANES)) for p in parts], 1).flatten(0, 2)
-            return torch.cat(list(parts)) if len(parts) > 1 else parts[0]
+        self._cache = cache
+        self._main = PackedLinear(
+            weight=_join_outputs([module.weight for module in modules], gated=gated),
+            bias=_join_outputs([_bias(module) for module in modules], gated=gated),
+        )
+        self.inputs = self._main.inputs
+        self.width = self._main.width
 
-        biases = [m.weight.new_zeros(len(m.weight)) if m.bias is None else m.bias for m in modules]
-        self._main = PackedLinear(join([m.weight for m in modules]), join(biases))
-        self.inputs, self.width, self._cache = self._main.inputs, self._main.width, cache
-        self._update = None
-        downs, ups = zip(*map(_factors, modules), strict=True)
-        if rank := sum(map(len, downs)):
-            spare, dtype = round_up(rank, LANES) - rank, modules[0].weight.dtype
-            down = nn.functional.pad(torch.cat(downs), (0, 0, 0, spare))
-            up = nn.functional.pad(torch.block_diag(*ups), (0, spare))
-            up = join(up.split([len(part) for part in ups]))
-            self._update = PackedLinear(down.to(dtype), None), PackedLinear(up.to(dtype), None)
+        self._lora: tuple[PackedLinear, PackedLinear] | None = None
+        downs, ups = zip(*map(_lora_factors, modules), strict=True)
+        rank = sum(map(len, downs))
+        if rank:
+            padding = round_up(rank, LANES) - rank
+            down = pad(torch.cat(downs), (0, 0, 0, padding))  # [padded rank, inputs]
+            up = pad(torch.block_diag(*ups), (0, padding))  # [outputs, padded rank]
+            up = _join_outputs(up.split([len(part) for part in ups]), gated=gated)
+            dtype = modules[0].weight.dtype
+            self._lora = (
+                PackedLinear(down.to(dtype), bias=None),
+                PackedLinear(up.to(dtype), bias=None),
+            )
 
-    def _with_update(self, x: Array, residual: Array) -> Array:
-        if self._update is None:
+    def _plus_lora(self, x: Array, residual: Array) -> Array:
+        if self._lora is None:
             return residual
-        (down, up), scratch = self._update, self._cache.scratch
-        narrow = scratch("narrow", (len(x), down.width), self._cache.storage)
-        as_tensor(narrow).copy_(as_tensor(down.into(x, scratch("ranks", narrow.shape))))
-        return up.into(narrow, scratch("update", (len(x), self.width)), residual)
+        down, up = self._lora
+        scratch = self._cache.scratch
+        shape = (len(x), down.width)
+        low_rank = down.into(x, out=scratch("low rank", shape))
+        rounded = scratch("rounded low rank", shape, self._cache.array_dtype)
+        as_tensor(rounded).copy_(as_tensor(low_rank))
+        return up.into(rounded, out=scratch("update", (len(x), self.width)), residual=residual)
 
-    def into(self, x: Array, out: Array, residual: Array = NOTHING) -> Array:
-        return self._main.into(x, out, self._with_update(x, residual))
+    def into(self, x: Array, out: Array, residual: Array = NO_ARRAY) -> Array:
+        """As `PackedLinear.into`."""
+        return self._main.into(x, out, residual=self._plus_lora(x, residual))
 
     def gated_into(self, x: Array, out: Array) -> Array:
-        return self._main.gated_into(x, out, self._with_update(x, NOTHING))
+        """As `PackedLinear.gated_into`."""
+        return self._main.gated_into(x, out, residual=self._plus_lora(x, NO_ARRAY))

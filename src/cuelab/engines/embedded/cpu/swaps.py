@@ -1,5 +1,10 @@
-"""Which of a model's modules run as kernels, kept in step with the model's weights."""
+"""Which of a model's modules run as kernels, kept in step with the model's weights.
 
+The kernels work on packed copies of the weights. Between calls the model may be trained, or get
+hooks or adapters, so each call compares a fingerprint of the model and packs again if it differs.
+"""
+
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +15,28 @@ from transformers.pytorch_utils import Conv1D
 
 from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.cache import CpuCache
-from cuelab.engines.embedded.cpu.layer import FusedLayer, Rotations, can_fuse
+from cuelab.engines.embedded.cpu.layer import FusedLayer, RotaryTables, can_fuse
 from cuelab.engines.embedded.cpu.linear import PackedLinear
-from cuelab.engines.embedded.cpu.projections import adapter_state
 from cuelab.engines.embedded.cpu.simd import kernel
+from cuelab.engines.internals.interface import BrokenInterface
+from cuelab.engines.internals.torch_internals import (
+    Forwards,
+    check_forward_hooks,
+    check_replaced_forwards,
+    has_forward_hooks,
+)
+from cuelab.engines.internals.transformers_internals import (
+    active_lora_updates,
+    is_plain_lora,
+    llama_layers,
+)
 
-Swaps = dict[nn.Module, Callable[..., Any]]
+log = logging.getLogger(__name__)
 
 
 @kernel
 def _checksum(data: Array) -> int:
+    """A sum with a different odd weight for each position, so any one changed value changes it."""
     total = np.uint64(0)
     for i in range(len(data)):
         total += np.uint64(data[i]) * np.uint64(np.uint32(i * 2654435761) | np.uint32(1))
@@ -27,54 +44,115 @@ def _checksum(data: Array) -> int:
 
 
 def checksums(model: nn.Module) -> list[int]:
-    """One for each parameter. torch's version counters miss writes through `.data`."""
-    arrays = (p.detach().cpu().reshape(-1).view(torch.uint8).numpy() for p in model.parameters())
-    return [int(_checksum(data if len(data) % 4 else data.view(np.uint32))) for data in arrays]
-
-
-def _state(model: nn.Module) -> list[Any]:
-    """Changes whenever the swaps would."""
-    hooked = [(id(m), bool(m._forward_hooks or m._forward_pre_hooks)) for m in model.modules()]
-    return [*hooked, *map(adapter_state, model.modules()), *checksums(model)]
+    """One for each parameter. torch's own version counters miss writes through `.data`."""
+    sums = []
+    for parameter in model.parameters():
+        data = parameter.detach().cpu().reshape(-1).view(torch.uint8).numpy()
+        if len(data) % 4 == 0:
+            data = data.view(np.uint32)
+        sums.append(int(_checksum(data)))
+    return sums
 
 
 class KernelSwaps:
-    """Replacements for the `forward` of a model's layers, or else of its linear modules."""
+    """Replacements for the `forward` of a model's decoder layers, or else of its linear modules."""
 
     def __init__(self, model: Any, cache: CpuCache) -> None:
-        self._model, self._cache = model, cache
-        self._state: list[Any] = []
-        self._swaps: Swaps = {}
+        check_replaced_forwards()
+        self._model = model
+        self._cache = cache
+        self._may_fuse = True
+        self._fingerprint: list[Any] = []  # of the model that `_forwards` were made for
+        self._forwards: Forwards = {}
 
-    def current(self) -> Swaps:
-        if (state := _state(self._model)) != self._state:
-            self._swaps.clear()  # free the old copies first
-            self._swaps, self._state = self._pack(), state
-        return self._swaps
+    def current(self) -> Forwards:
+        """The replacements for the model as it is now."""
+        try:
+            self._refresh()
+        except BrokenInterface as error:  # only fusing looks inside the layers
+            self.stop_fusing()
+            self.warn_unfused(error)
+            self._refresh()
+        return self._forwards
 
-    def _pack(self) -> Swaps:
-        model, cache, swaps = self._model, self._cache, Swaps()
-        head = model.get_output_embeddings()
-        layers = [module for module in model.modules() if can_fuse(module)]
-        modules = list(model.modules())
-        # Fused layers hand float32 on, so they are all or nothing.
-        if len(layers) == cache.layout.layers and type(head) is nn.Linear:
-            rotations = Rotations()
-            swaps = {layer: FusedLayer(layer, cache, rotations) for layer in layers}
-            modules = [head]
-        for module in modules:
-            if type(module) in (nn.Linear, Conv1D):
-                weight = module.weight.T if type(module) is Conv1D else module.weight
-                if weight.dtype == model.dtype and weight.shape[1] % 2 == 0:
-                    linear = PackedLinear(weight, module.bias)
-                    swaps[module] = self._as_head(linear) if module is head else linear
-        return swaps
+    def has_fused_layers(self) -> bool:
+        return any(isinstance(forward, FusedLayer) for forward in self._forwards.values())
+
+    def stop_fusing(self) -> None:
+        """From the next call on, the model runs its own layers around the kernels."""
+        self._may_fuse = False
+        self._fingerprint = []
+
+    @staticmethod
+    def warn_unfused(reason: BrokenInterface) -> None:
+        log.warning("%s For now, the layers run unfused, which is slower.", reason)
+
+    def _refresh(self) -> None:
+        fingerprint = self._take_fingerprint()
+        if fingerprint != self._fingerprint:
+            self._forwards.clear()  # free the old copies of the weights first
+            self._fingerprint = []
+            self._forwards = self._pack()
+            self._fingerprint = fingerprint
+
+    def _take_fingerprint(self) -> list[Any]:
+        """Everything that the replacements depend on."""
+        fingerprint: list[Any] = list(checksums(self._model))
+        for module in self._model.modules():
+            fingerprint.append(id(module))
+            if self._may_fuse:
+                fingerprint.append((has_forward_hooks(module), is_plain_lora(module)))
+                for update in active_lora_updates(module):
+                    fingerprint.append((update.name, update.scale))
+        return fingerprint
+
+    def _pack(self) -> Forwards:
+        head = self._model.get_output_embeddings()
+        forwards: Forwards = {}
+        if self._may_fuse and type(head) is nn.Linear:
+            forwards = self._fuse_layers()
+        remaining = [head] if forwards else self._model.modules()
+        for module in remaining:
+            linear = self._pack_linear(module)
+            if linear is None:
+                continue
+            if module is head:
+                forwards[module] = self._as_head(linear)
+            else:
+                forwards[module] = linear
+        return forwards
+
+    def _fuse_layers(self) -> Forwards:
+        """A fused layer hands float32 to the next one, so either all are fused or none is."""
+        check_forward_hooks()
+        layers = llama_layers(self._model)
+        if len(layers) != self._cache.layout.layers:
+            return {}
+        if not all(can_fuse(module, layer) for module, layer in layers.items()):
+            return {}
+        rotary = RotaryTables()
+        forwards: Forwards = {}
+        for module, layer in layers.items():
+            forwards[module] = FusedLayer(layer, cache=self._cache, rotary=rotary)
+        return forwards
+
+    def _pack_linear(self, module: Any) -> PackedLinear | None:
+        """None unless this is a plain linear module that the kernel can take."""
+        if type(module) is nn.Linear:
+            weight: Tensor = module.weight
+        elif type(module) is Conv1D:  # GPT-2's linear layer, whose weight is transposed
+            weight = module.weight.T
+        else:
+            return None
+        if weight.dtype != self._model.dtype or weight.shape[1] % 2 != 0:
+            return None
+        return PackedLinear(weight, module.bias)
 
     def _as_head(self, linear: PackedLinear) -> Callable[[Tensor], Tensor]:
         """Logits stay in float32, in a buffer that the next step overwrites."""
 
-        def forward(x: Tensor) -> Tensor:
-            shape = (x.numel() // linear.inputs, linear.width)
-            return linear.as_float(x, self._cache.scratch("logits", shape))
+        def forward(hidden: Tensor) -> Tensor:
+            rows = hidden.numel() // linear.inputs
+            return linear.as_float(hidden, out=self._cache.scratch("logits", (rows, linear.width)))
 
         return forward

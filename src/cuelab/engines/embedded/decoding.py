@@ -1,0 +1,72 @@
+"""The state of one call to `sample`: requests become jobs, and jobs grow into completions.
+
+A runner only computes logits. The decoder draws a token from them for each job, and applies the
+stopping rules, so both runners sample in exactly the same way.
+"""
+
+from cuelab.core.types import Completion, Finish, Request, Sampling
+from cuelab.engines.embedded.draw import draw
+from cuelab.engines.embedded.paged import Step
+from cuelab.engines.embedded.scheduler import Job
+from cuelab.engines.protocol import EngineInfo
+from cuelab.engines.stops import Stops
+from cuelab.text.tokenizer import Tokenizer
+
+
+class Decoder:
+    """Adds sampled tokens to jobs. The `owner` of each of its jobs is a `Request`."""
+
+    def __init__(self, *, tokenizer: Tokenizer, info: EngineInfo, sampling: Sampling) -> None:
+        self._info = info
+        self._sampling = sampling
+        self._stops = Stops(tokenizer, info.end_ids, sampling)
+        self._finishes: dict[Job, Finish] = {}
+        self._logprobs: dict[Job, list[float]] = {}
+
+    def job_for(self, request: Request) -> Job:
+        self._info.check(request)
+        tokens = [*request.prompt, *request.resumed]
+        return Job(
+            tokens=tokens,
+            read_from=len(tokens) - 1,
+            tokens_left=request.max_tokens - len(request.resumed),
+            owner=request,
+        )
+
+    def add_tokens(self, step: Step) -> None:
+        """Draw the next token of every job that reads this step, and see whether it ends there."""
+        rows, jobs = zip(*step.readers, strict=True)
+        tokens = draw(
+            step.logits,
+            rows=rows,
+            seeds=[job.owner.seed for job in jobs],
+            positions=[job.owner.max_tokens - job.tokens_left for job in jobs],
+            sampling=self._sampling,
+        )
+        if any(job.owner.logprobs for job in jobs):
+            tempered = step.logits.float() / (self._sampling.temperature or 1)  # [B, V]
+            logprobs = tempered.log_softmax(-1)[list(rows), tokens].tolist()
+            for job, logprob in zip(jobs, logprobs, strict=True):
+                if job.owner.logprobs:
+                    self._logprobs.setdefault(job, []).append(logprob)
+
+        for job, token in zip(jobs, tokens, strict=True):
+            job.append(token)
+            request = job.owner
+            finish = self._stops.finish(job.tokens, len(request.prompt), request.max_tokens)
+            if finish:
+                job.done = True
+                self._finishes[job] = finish
+
+    def finished_jobs(self) -> list[Job]:
+        """The jobs that have ended, and whose completions have not been taken yet."""
+        return list(self._finishes)
+
+    def take_completion(self, job: Job) -> Completion:
+        request = job.owner
+        return Completion(
+            request=request,
+            token_ids=tuple(job.tokens[len(request.prompt) :]),
+            finish=self._finishes.pop(job),
+            logprobs=tuple(self._logprobs.pop(job, ())),
+        )

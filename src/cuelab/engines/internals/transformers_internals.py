@@ -66,7 +66,7 @@ def supports_custom_attention(model: Any) -> bool:
 def custom_attention(model: Any, name: str, attention: Callable[..., Any]) -> Iterator[None]:
     """Inside the block, the model attends with this function of the `AttentionInterface`.
 
-    The public `set_attn_implementation` walks through the whole model, which is too slow to do at
+    The public `set_attn_implementation` walks through the whole model, and this is needed at
     every step. transformers builds no mask for a name that has no mask function.
     """
     AttentionInterface.register(name, attention)

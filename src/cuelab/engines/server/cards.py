@@ -40,7 +40,7 @@ def base_card(card: Card, cards: list[Card]) -> Card:
 
 async def list_cards(ask: Ask) -> list[Card]:
     def read(listing: Any) -> list[Card]:
-        # A router lists nothing while the server behind it restarts, so that is worth a retry.
+        # A router may list nothing while the server behind it restarts, so this is tried again.
         if not served_models(listing):
             raise ValueError("it serves no model")
         return listing["data"]

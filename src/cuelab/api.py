@@ -58,7 +58,7 @@ from cuelab.traces.behaviours import measure_behaviours as measure_behaviours
 from cuelab.traces.markers import count_markers as count_markers
 from cuelab.traces.responses import Fields as Fields
 from cuelab.training.export import export as export
-from cuelab.training.recipe import Recipe as Recipe
+from cuelab.training.recipe import TrainSettings as TrainSettings
 from cuelab.training.reward import Reward as Reward
 from cuelab.training.train import train as train
 

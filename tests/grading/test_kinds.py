@@ -13,7 +13,7 @@ from support import public_data, read_lines, write_lines
 
 import cuelab
 from cuelab import CuelabError, Problem
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.tasks.options import choice_problem
 
 CASES = read_lines(Path(__file__).parents[1] / "cases" / "answers.jsonl")
@@ -126,9 +126,9 @@ def test_with_no_references_the_responses_decide(responses, kind, keys):
 def test_the_key_does_not_depend_on_the_reference(row, other):
     path = write_lines("t.jsonl", [{"question": "q"} | row])
     task = cuelab.load_task(path)
-    problem, reading = task.problems[0], Reading(lenient=True)
+    problem, extraction = task.problems[0], AnswerExtraction(lenient=True)
     keys = {
-        task.grade(Problem(problem.text, answer, problem.data), row["response"], reading).key
+        task.grade(Problem(problem.text, answer, problem.data), row["response"], extraction).key
         for answer in (problem.answer, other["answer"], "")
     }
     assert len(keys) == 1

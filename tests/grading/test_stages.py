@@ -13,7 +13,7 @@ from support import public_data, read_lines, write_lines
 
 import cuelab
 from cuelab import Problem
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.grading.kinds import grader_of_kind
 from cuelab.grading.maths import grader as math_grader
 from cuelab.grading.maths.values import value_key as answer_key
@@ -23,12 +23,12 @@ from cuelab.tasks.options import choice_problem
 from cuelab.text.arithmetic import calculate
 
 CASES = Path(__file__).parents[1] / "cases"
-LENIENT = Reading(lenient=True)
+LENIENT = AnswerExtraction(lenient=True)
 
 
-def grade(text, gold="7", reading=None, cut_off=False):
+def grade(text, gold="7", extraction=None, cut_off=False):
     return grader_of_kind("math").grade(
-        Problem("", gold), Response(text, reading or Reading(), cut_off)
+        Problem("", gold), Response(text, extraction or AnswerExtraction(), cut_off)
     )
 
 
@@ -89,9 +89,12 @@ def test_finding_the_answer(text, answer):
 
 
 def test_the_form_that_the_prompt_asked_for_wins():
-    assert grade("Answer: 1\n\\boxed{2}", reading=Reading("line")).answer == "1"
-    assert grade("\\boxed{2}\nAnswer: 1", reading=Reading("box")).answer == "2"
-    assert grade("Answer: First add 3 to it.\n\\boxed{2}", reading=Reading("line")).answer == "2"
+    assert grade("Answer: 1\n\\boxed{2}", extraction=AnswerExtraction("line")).answer == "1"
+    assert grade("\\boxed{2}\nAnswer: 1", extraction=AnswerExtraction("box")).answer == "2"
+    assert (
+        grade("Answer: First add 3 to it.\n\\boxed{2}", extraction=AnswerExtraction("line")).answer
+        == "2"
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_the_form_that_the_prompt_asked_for_wins():
     ],
 )
 def test_lenient_reading_and_cut_off_rollouts(text, cut_off, answer):
-    assert grade(text, reading=LENIENT, cut_off=cut_off).answer == answer
+    assert grade(text, extraction=LENIENT, cut_off=cut_off).answer == answer
 
 
 @pytest.mark.parametrize(
@@ -179,7 +182,7 @@ def test_keys_join_equal_numbers():
 )
 def test_multiple_choice(text, letter):
     problem = choice_problem("Which?", ["red", "green", "blue", "grey"], "B")
-    found = grader_of_kind("choice").grade(problem, Response(text, Reading()))
+    found = grader_of_kind("choice").grade(problem, Response(text, AnswerExtraction()))
     assert (found.answer, found.correct) == (letter, letter == "B")
 
 
@@ -204,7 +207,7 @@ def test_multiple_choice(text, letter):
 )
 def test_countdown(numbers, target, text, right):
     found = grader_of_kind("countdown").grade(
-        countdown_problem(numbers, target), Response(text, Reading())
+        countdown_problem(numbers, target), Response(text, AnswerExtraction())
     )
     assert found.correct == right
 
@@ -254,7 +257,7 @@ PIECES = [*"{}\n$()12-*/= ٣²A\\.,", "\\boxed{", "Answer:", "</think>", "\\[", 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join), st.booleans(), st.booleans())
 def test_no_text_breaks_a_grader(text, lenient, cut_off):
-    response = Response(text, Reading(lenient=lenient), cut_off)
+    response = Response(text, AnswerExtraction(lenient=lenient), cut_off)
     for kind in ("math", "text", "label"):
         found = grader_of_kind(kind, ["yes"]).grade(Problem("", ""), response)
         assert (found.answer is None) == (found.key is None)

@@ -9,7 +9,7 @@ from cuelab.training import update
 from cuelab.training.distributed import Distributed
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy, load_policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 
 class Letters:
@@ -27,7 +27,7 @@ class Letters:
 
 def make_policy(folder, **settings):
     """With an adapter that already does something."""
-    recipe, distributed = Recipe(**{"lora_rank": 4} | settings), Distributed("cpu")
+    recipe, distributed = TrainSettings(**{"lora_rank": 4} | settings), Distributed("cpu")
     model = load_policy(find_model(str(folder)), recipe, torch.float32, distributed.device)
     policy = Policy(model, recipe, torch.float32, distributed)
     generator = torch.Generator().manual_seed(0)

@@ -10,7 +10,7 @@ import pytest
 from reasoning_gym import create_dataset
 
 from cuelab import CuelabError, Problem, load_task
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.grading.sandbox import sandboxed_python
 from cuelab.tasks.examples import EXAMPLES
 from cuelab.text.behaviours import puzzle_numbers
@@ -60,7 +60,7 @@ def test_reasoning_gym_tasks_are_scored_by_their_own_scorers(name):
     problem = task.problems[3]
     assert problem.text == create_dataset(name, seed=0)[3]["question"]
     assert task.grade(problem, f"So.\nAnswer: {problem.answer}.").correct
-    assert task.grade(problem, f"So.\n\n{problem.answer}", Reading(lenient=True)).correct
+    assert task.grade(problem, f"So.\n\n{problem.answer}", AnswerExtraction(lenient=True)).correct
     assert not task.grade(problem, f"Answer: {task.problems[4].answer}").correct
     assert task.grade(problem, "Hm").answer is None
 

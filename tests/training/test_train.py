@@ -226,7 +226,7 @@ def launch(processes, model, out, *options, program=("-m", "cuelab"), **settings
     environment = os.environ | {
         "ACCELERATE_USE_CPU": "true",
         "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")]),
     }
     line = [sys.executable, "-m", "accelerate.commands.launch", *launcher, *map(str, command)]
     done = subprocess.run(

@@ -24,7 +24,8 @@ def run(arguments: Sequence[str]) -> int:
 
     from cuelab.cli.app import app  # only once `main` has set up the process
 
-    logger, handler = logging.getLogger("cuelab"), _Messages()
+    logger = logging.getLogger("cuelab")
+    handler = _Messages()
     logger.addHandler(handler)
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     try:

@@ -66,7 +66,9 @@ def _typed_as(annotation: Any, option: Option) -> Any:
 
 def on_the_command_line(parameter: inspect.Parameter) -> inspect.Parameter:
     annotation, option = split_annotation(parameter)
-    typed, kind, default = _typed_as(annotation, option), parameter.kind, parameter.default
+    typed = _typed_as(annotation, option)
+    kind = parameter.kind
+    default = parameter.default
     if option.several:
         kind = parameter.VAR_POSITIONAL
     elif option.name:

@@ -15,7 +15,7 @@ Form = Literal["box", "line", "phrase"]
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class AnswerExtraction:
     """How a template's responses are read. It changes grades, and no rollout."""
 
     prefer: Form | None = None  # the form that the prompt asked for; else the latest counts
@@ -39,7 +39,7 @@ class Template:
     text: str  # holds {problem}
     chat: bool = False
     stop: tuple[str, ...] = ()
-    reading: Reading = Reading()
+    extraction: AnswerExtraction = AnswerExtraction()
 
 
 @dataclass(frozen=True, kw_only=True)

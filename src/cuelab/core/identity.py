@@ -55,7 +55,8 @@ class Identity:
 
     def differences(self, stored: Mapping[str, Any]) -> str:
         """Each value that differs, as "temperature 0.6, not 1.0". Empty if there is none."""
-        theirs, ours = self._compared(stored), self._compared(self.values)
+        theirs = self._compared(stored)
+        ours = self._compared(self.values)
         found = []
         for name in theirs | ours:
             old, new = (values.get(name, self.defaults.get(name)) for values in (theirs, ours))
@@ -66,7 +67,8 @@ class Identity:
 
 def identity_of(*settings: Any, without: Collection[str] = (), **values: Any) -> Identity:
     """From the fields of some dataclasses that can change a result, and from further `values`."""
-    found, defaults = {}, {}
+    found = {}
+    defaults = {}
     for given in settings:
         for entry in fields(given):
             if entry.metadata.get("identity", True) and entry.name not in without:

@@ -90,7 +90,8 @@ def _describe_function(function: FunctionType, seen: list[Any]) -> Any:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable that has no value yet
             outer[name] = cell.cell_contents
-    bodies, used = [], set(code.co_freevars)
+    bodies = []
+    used = set(code.co_freevars)
     for inner in _code_objects(code):
         constants = [c for c in inner.co_consts if not isinstance(c, CodeType)]
         bodies.append([inner.co_code.hex(), inner.co_names, _describe(constants, seen)])

@@ -1,8 +1,8 @@
 """Judges take text and return text: a model in this process, a chat endpoint, or a function."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
@@ -18,6 +18,8 @@ Prompts = Iterable[tuple[Any, str]]  # each with a tag of the caller's
 
 @runtime_checkable
 class Judge(Protocol):
+    """Anything that replies to prompts with text."""
+
     @property
     def identity(self) -> dict[str, Any]:
         """What must stay the same for its replies to belong together."""
@@ -45,8 +47,10 @@ class ModelJudge:
     """Decodes greedily, through the chat template if there is one."""
 
     def __init__(self, engine: Engine, max_tokens: int) -> None:
-        self._engine, self._max_tokens = engine, max_tokens
-        self._info, self._chats = engine.info, bool(engine.tokenizer.backend.chat_template)
+        self._engine = engine
+        self._max_tokens = max_tokens
+        self._info = engine.info
+        self._chats = bool(engine.tokenizer.backend.chat_template)
         named = {name: getattr(self._info, name) for name in ("model", "revision", "adapter")}
         self.identity = named | {"max_tokens": max_tokens}
 
@@ -68,20 +72,32 @@ class ModelJudge:
             yield done.request.tag, stops.read(done.token_ids)[0] if done.finish == "stop" else ""
 
 
+def _reply_text(reply: Any) -> str:
+    choice = reply["choices"][0]
+    text = choice["message"].get("content")
+    if not isinstance(text, str) or choice.get("finish_reason") == "length":
+        return ""
+    return text
+
+
 class ChatJudge:
     """Any server with OpenAI's /v1/chat/completions."""
 
     def __init__(
-        self, url: str, model: str | None, max_tokens: int, concurrency: int, timeout: float
+        self, url: str, *, model: str | None, max_tokens: int, concurrency: int, timeout: float
     ) -> None:
-        from cuelab.engines.server.transport import Transport, parse_url, served_models
+        from cuelab.engines.server.cards import served_models
+        from cuelab.engines.server.transport import Transport, parse_url
 
-        self._open = lambda: closing(Transport([url], patience=timeout))
-        self._concurrency, self._timeout = concurrency, timeout
+        # One transport for its whole life, which notices if the server changes its model.
+        self._transport = transport = Transport([url], patience=timeout)
+        weakref.finalize(self, transport.close)
+        transport.servers[0].slots = concurrency
+        self._concurrency = concurrency
+        self._timeout = timeout
         if model is None:
-            with self._open() as transport:
-                listing = transport.call("/v1/models", None, served_models, timeout)
-                served = [name for name, _ in transport.start(listing).result()]
+            listing = transport.call("/v1/models", None, served_models, timeout)
+            served = [name for name, _ in transport.start(listing).result()]
             if len(served) != 1:
                 names = ", ".join(served[:20])
                 raise CuelabError(f"{parse_url(url)} serves {names}. Choose with --served-model.")
@@ -89,32 +105,26 @@ class ChatJudge:
         self.identity = {"model": model, "max_tokens": max_tokens}
 
     def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
-        def read(reply: Any) -> str:
-            choice = reply["choices"][0]
-            said = choice["message"].get("content")
-            return said if isinstance(said, str) and choice.get("finish_reason") != "length" else ""
-
+        transport = self._transport
         pending: dict[Future[str], Any] = {}
 
         def finished() -> Iterator[tuple[Any, str]]:
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
                 yield pending.pop(future), future.result()
 
-        with self._open() as transport:
-            transport.servers[0].slots = self._concurrency
-            try:
-                for tag, prompt in prompts:
-                    messages = [{"role": "user", "content": prompt}]
-                    body = self.identity | {"messages": messages, "temperature": 0}
-                    call = transport.call("/v1/chat/completions", body, read, self._timeout)
-                    pending[transport.start(call)] = tag
-                    if len(pending) >= self._concurrency:
-                        yield from finished()
-                while pending:
+        try:
+            for tag, prompt in prompts:
+                messages = [{"role": "user", "content": prompt}]
+                body = self.identity | {"messages": messages, "temperature": 0}
+                call = transport.call("/v1/chat/completions", body, _reply_text, self._timeout)
+                pending[transport.start(call)] = tag
+                if len(pending) >= self._concurrency:
                     yield from finished()
-            finally:
-                for future in pending:
-                    future.cancel()
+            while pending:
+                yield from finished()
+        finally:
+            for future in pending:
+                future.cancel()
 
 
 def open_judge(judge: Any, max_tokens: int, settings: EngineSettings) -> Judge:
@@ -122,8 +132,13 @@ def open_judge(judge: Any, max_tokens: int, settings: EngineSettings) -> Judge:
     if isinstance(judge, Judge):
         return judge
     if isinstance(judge, str) and "://" in judge:
-        concurrency, timeout = settings.concurrency or 8, settings.timeout or 120
-        return ChatJudge(judge, settings.served_model, max_tokens, concurrency, timeout)
+        return ChatJudge(
+            judge,
+            model=settings.served_model,
+            max_tokens=max_tokens,
+            concurrency=settings.concurrency or 8,
+            timeout=settings.timeout or 120,
+        )
     if callable(judge) and not is_engine(judge):
         return FunctionJudge(judge)
     return ModelJudge(open_model(judge, settings), max_tokens)

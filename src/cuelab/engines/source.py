@@ -20,6 +20,8 @@ _NO_LIMIT = 2**20  # the context of a model that states none
 
 @dataclass(frozen=True, slots=True)
 class ModelSource:
+    """All that is known of a model before its weights are loaded."""
+
     name: str  # of the base model: a Hub name or an absolute path
     commit: str | None  # on the Hub
     adapter: Path | None
@@ -95,16 +97,12 @@ def _adapter_files(name: str, folder: Path, commit: str | None) -> dict[str, Any
 
 
 def _require_decoder(name: str, config: Any) -> None:
-    from transformers.models.auto import modeling_auto as auto
+    from cuelab.engines.internals.transformers_internals import is_decoder_only
 
-    kind = config.model_type
-    masked = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if (
-        kind not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-        or getattr(config, "is_encoder_decoder", False)
-        or (masked and not getattr(config, "is_decoder", False))
-    ):
-        raise CuelabError(f"{name} is a {kind} model. cuelab needs a decoder-only language model.")
+    if not is_decoder_only(config):
+        raise CuelabError(
+            f"{name} is a {config.model_type} model. cuelab needs a decoder-only language model."
+        )
 
 
 def context_length(config: Any) -> int:
@@ -170,7 +168,8 @@ def find_model(model: str, adapter: str | None = None, revision: str | None = No
         adapter_folder, adapter_commit = _locate(adapter, None)
         _adapter_files(adapter, adapter_folder, adapter_commit)
     elif (folder / _ADAPTER_CONFIG).is_file() and not (folder / "config.json").is_file():
-        settings, adapter_folder = _adapter_files(model, folder, commit), folder
+        settings = _adapter_files(model, folder, commit)
+        adapter_folder = folder
         if not settings.get("base_model_name_or_path"):
             raise CuelabError(f"{model} names no base model. Give that, with --adapter {model}.")
         model = _base_of(adapter_folder, settings["base_model_name_or_path"])

@@ -125,7 +125,8 @@ def _difference(name: str, condition: Condition) -> str:
 
 def describe(condition: Condition, baseline: Condition) -> str:
     """What sets a completed condition apart from the baseline."""
-    ours, theirs = condition.identity.values, baseline.identity.values
+    ours = condition.identity.values
+    theirs = baseline.identity.values
     changed = [n for n in _FIELDS if n != "cue_ids" and ours.get(n) != theirs.get(n)]
     return ", ".join(_difference(name, condition) for name in changed) or "no cue"
 
@@ -135,9 +136,11 @@ def with_distinct_names(conditions: Sequence[Condition]) -> list[Condition]:
     distinct: dict[str, Condition] = {}
     for condition in conditions:
         distinct.setdefault(condition.id, condition)
-    result, names = [], set()
+    result = []
+    names = set()
     for condition in distinct.values():
-        name, number = condition.name, 1
+        name = condition.name
+        number = 1
         while name in names:
             number += 1
             name = f"{condition.name} ({number})"

@@ -167,7 +167,8 @@ def evaluate(
         rollouts: Rollouts of each problem under each condition (4 on a CPU, else 16).
         shard: I/N does one of N parts, for `cuelab merge` to join.
     """
-    settings, loaded = RunSettings.take(options), load_task(task)
+    settings = RunSettings.take(options)
+    loaded = load_task(task)
     asked = asked_conditions(cues, instruction, conditions)
     part = Shard.parse(shard) if shard else None
     engine = open_model(model, EngineSettings.take(options))

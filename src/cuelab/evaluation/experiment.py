@@ -130,7 +130,8 @@ class Experiment:
 
     def _baseline(self, stored: Condition | None, *, keep_template: bool) -> Condition:
         """With `keep_template`, a stored template stands in for the default."""
-        asked, tokenizer = self.settings.prompt, self.prompter.tokenizer
+        asked = self.settings.prompt
+        tokenizer = self.prompter.tokenizer
         if self._inherited is not None and asked.template is None:
             asked = asked.over(self._inherited)
         elif self._inherited is not None:
@@ -141,7 +142,9 @@ class Experiment:
             template = load_template(template)
         elif template is None and stored is not None and keep_template:
             template = stored.loaded_template
-            template = replace(template, reading=TEMPLATES.get(template.name, template).reading)
+            template = replace(
+                template, extraction=TEMPLATES.get(template.name, template).extraction
+            )
         elif template is None:
             kind = self._given_tasks[0].kind
             template = default_template(kind, is_instruct=is_instruct(self.info, tokenizer))
@@ -160,8 +163,8 @@ class Experiment:
     def _read_as_asked(self, template: Template) -> Template:
         if self.settings.answers is None:
             return template
-        reading = replace(template.reading, lenient=self.settings.answers == "lenient")
-        return replace(template, reading=reading)
+        extraction = replace(template.extraction, lenient=self.settings.answers == "lenient")
+        return replace(template, extraction=extraction)
 
     def _settle(self, stored: Run | None, *, keep_template: bool) -> None:
         """Set the tasks, the baseline and the identity, as they are if `stored` is the run."""
@@ -325,7 +328,7 @@ class Experiment:
         for name, condition in run.manifest.conditions.items():
             template = self._read_as_asked(condition.loaded_template)
             if (template.text, template.chat) == self._baseline_template():
-                template = replace(template, reading=self.baseline.loaded_template.reading)
+                template = replace(template, extraction=self.baseline.loaded_template.extraction)
             conditions[name] = replace(condition, template=template)
         return conditions
 
@@ -336,8 +339,8 @@ class Experiment:
             conditions = self._stored_conditions(run)
             recorder = Recorder(run, RolloutGrader(self.prompter, self.tasks, conditions))
             with closing(Sampler(engine or self.engine, run, self.maker, recorder)) as sampler:
-                reading_changed = conditions != run.manifest.conditions
-                recorder.bring_grades_up_to_date(reading_changed=reading_changed)
+                extraction_changed = conditions != run.manifest.conditions
+                recorder.bring_grades_up_to_date(extraction_changed=extraction_changed)
                 run.update(
                     conditions=conditions,
                     baseline=self.baseline,

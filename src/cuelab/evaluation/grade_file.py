@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.core.errors import CuelabError
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Grade, Result
@@ -98,7 +98,9 @@ def grade_file(
     column = table.require("response", _RESPONSES, response_column, "--response-column")
     found = read_table_problems(table, columns, kind, responses=column)
 
-    reading, pairs, shapes = Reading(lenient=lenient), [], {}
+    extraction = AnswerExtraction(lenient=lenient)
+    pairs = []
+    shapes = {}
     for index, problem in found.problems.items():
         cell = lookup(table.rows[index].cells, column)
         texts = (cell or [None]) if isinstance(cell, list) else [cell]
@@ -109,7 +111,7 @@ def grade_file(
                     f"{table.where(table.rows[index])}: {column!r} is not text or a list of "
                     "texts. Name the text with --response-column, as in a.b or a.0."
                 )
-            pairs.append((problem, Response("" if is_blank(text) else str(text), reading)))
+            pairs.append((problem, Response("" if is_blank(text) else str(text), extraction)))
     chosen = judge or found.grader
     if chosen is None:
         chosen = grader_of_kind(*kind_of_responses([pair[1] for pair in pairs[:_DECIDING]]))

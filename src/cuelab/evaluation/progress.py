@@ -35,12 +35,18 @@ class Progress:
             disable=not self._live,
         )
         self._task = self._bar.add_task("", total=0, rate=0.0, left="")
-        self._stage, self._done, self._total, self._later, self._tokens = "", 0, 0, 0, 0
-        self._began, self._speak_at = 0.0, 10.0
+        self._stage = ""
+        self._done = 0
+        self._total = 0
+        self._later = 0
+        self._tokens = 0
+        self._began = 0.0
+        self._speak_at = 10.0
 
     def plan(self, stage: str, later: int = 0) -> None:
         """Name the work now starting, and the most rollouts that may follow it."""
-        self._stage, self._later = stage, later
+        self._stage = stage
+        self._later = later
 
     def begin(self, rollouts: int) -> None:
         self._total = self._done + rollouts + self._later
@@ -52,7 +58,8 @@ class Progress:
     def advance(self, tokens: int) -> None:
         self._done += 1
         self._tokens += tokens
-        elapsed, left = time.monotonic() - self._began, ""
+        elapsed = time.monotonic() - self._began
+        left = ""
         # Until a batch's worth has finished, most of the work done is in unfinished rollouts.
         if self._done >= _BATCH or elapsed > 120:
             bound = "up to" if self._later or self._done < 4 * _BATCH else "about"

@@ -55,7 +55,8 @@ def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition
     require_choice("--join", condition.join or "ids", ("ids", "text"))
     Sampling(condition.temperature or 0, condition.top_p or 1)  # which checks them
 
-    cue, cue_ids = condition.cue, condition.cue_ids
+    cue = condition.cue
+    cue_ids = condition.cue_ids
     if cue_ids is None:
         cue_ids = tokenizer.encode_continuation(cue or "")
     if cue is None:
@@ -125,7 +126,8 @@ class Prompter:
     def cautions(self, problem: Problem, condition: Condition) -> list[str]:
         """Ways in which a condition's cue may not be what its author meant."""
         text, ids = self._prompt(problem, condition)
-        cue, found = condition.cue or "", []
+        cue = condition.cue or ""
+        found = []
         shown = pasteable(cue)
         if cue.endswith(" "):
             found.append(

@@ -60,8 +60,8 @@ class RolloutGrader:
         if condition.id not in self._openings:
             self._openings[condition.id] = opened_by(self._prompter.text(problem, condition))
         text = self._openings[condition.id] + rollout.cue + rollout.text
-        reading = condition.loaded_template.reading
-        return problem, Response(text, reading, cut_off=rollout.finish == "length")
+        extraction = condition.loaded_template.extraction
+        return problem, Response(text, extraction, cut_off=rollout.finish == "length")
 
     def grades(self, rollouts: Sequence[Rollout]) -> list[Grade]:
         places = defaultdict(list)
@@ -94,7 +94,8 @@ class Recorder:
     """Grades rollouts and adds them to a run: at once, in threads, or in a judge's batches."""
 
     def __init__(self, run: Run, grader: RolloutGrader) -> None:
-        self._run, self.grader = run, grader
+        self._run = run
+        self.grader = grader
         self._lacks_references = grader.tasks[0].kind_is_open
         self._pool = ThreadPoolExecutor(THREADS, "cuelab-grader")
         self._pending: deque[Future[None]] = deque()
@@ -105,7 +106,8 @@ class Recorder:
 
     def _store_batch(self) -> None:
         graded = self.grader.graded([rollout for rollout, _ in self._batch])
-        batch, self._batch = self._batch, []
+        batch = self._batch
+        self._batch = []
         for rollout, (_, paused) in zip(graded, batch, strict=True):
             self._run.add(rollout, paused=paused)
 
@@ -128,15 +130,16 @@ class Recorder:
             self._pending.popleft().result()
         self._decide_the_kind()
 
-    def bring_grades_up_to_date(self, *, reading_changed: bool = False) -> None:
+    def bring_grades_up_to_date(self, *, extraction_changed: bool = False) -> None:
         """A changed grader or reference calls for new grades, but no new rollouts."""
-        run, manifest = self._run, self._run.manifest
+        run = self._run
+        manifest = self._run.manifest
         if not self._lacks_references:
             run.update(kind_from_responses=False)
         elif manifest.kind_from_responses and manifest.kind:
             self._use_kind(manifest.kind, manifest.labels)
         wanted = self.grader.digest
-        if run.records and (reading_changed or wanted is None or manifest.grading != wanted):
+        if run.records and (extraction_changed or wanted is None or manifest.grading != wanted):
             if wanted is not None:
                 log.info("Grading the stored rollouts again.")
             run.update(grading=None)  # until both files are done

@@ -109,7 +109,8 @@ class Sampler:
             completion = next(self._stream, None)
         if completion is None:
             raise CuelabError("The engine ended without answering every request.")
-        request, ids = completion.request, completion.token_ids
+        request = completion.request
+        ids = completion.token_ids
         cell: Cell = request.tag
         self._in_flight.remove(key_of(cell))
         self.generated_tokens += len(ids) - len(request.resumed)
@@ -190,7 +191,9 @@ class Sampler:
             return record
         cut = self._maker.rollout(cell, self.run.read(record).token_ids[:cap], "length")
         shortened = Record.of(self._recorder.grader.graded([cut])[0])
-        shortened.run, shortened.offset, shortened.paused = record.run, record.offset, record.paused
+        shortened.run = record.run
+        shortened.offset = record.offset
+        shortened.paused = record.paused
         return shortened
 
     def rollout(self, cell: Cell) -> Rollout:

@@ -229,7 +229,8 @@ def score_opening(text: str, rollouts: Rollouts, out_of: int) -> Opening:
     scored: Sequence[Sequence[Record]] = [row for row in _scored(rollouts) if row]
     accuracy = interval = None
     if scored:
-        right, sizes = accuracies(scored), np.array([len(row) for row in scored])
+        right = accuracies(scored)
+        sizes = np.array([len(row) for row in scored])
         accuracy = float(np.average(right, weights=sizes))
         interval = stats.mean_interval(right, sizes=sizes)
     count = sum(map(len, rollouts))

@@ -131,7 +131,8 @@ def read_search(path: PathLike, tokenizer: Tokenizer) -> SearchWinner:
     run = Run(path)
     if run.command != "search":
         raise CuelabError(f"--cue-from needs a run of `cuelab search`, and {path} is not one.")
-    result, baseline = run.result(), run.manifest.baseline
+    result = run.result()
+    baseline = run.manifest.baseline
     assert baseline
     if result.get("condition"):
         condition = msgspec.convert(result["condition"], Condition)

@@ -90,12 +90,14 @@ def merge(
         shards: The folders that `cuelab eval --shard` wrote.
         out: The folder of the joined run.
     """
-    runs, target = [Run(path) for path in shards], Path(out).expanduser()
+    runs = [Run(path) for path in shards]
+    target = Path(out).expanduser()
     if not runs:
         raise CuelabError("Name the shards to merge.")
     if any(run.path.resolve() == target.resolve() for run in runs):
         raise CuelabError(f"{out} is one of the shards. Choose a new --out.")
-    plan, first = _check(runs), runs[0].manifest
+    plan = _check(runs)
+    first = runs[0].manifest
     with Run.open(target, Identity(first.settings), first.format) as merged:
         if merged.records and merged.manifest.grading != first.grading:
             raise CuelabError(f"{out} was graded differently. Choose a new --out.")

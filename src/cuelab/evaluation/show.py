@@ -81,7 +81,8 @@ def show(
         problems: How many of the task's first problems to show.
     """
     require_count("--problems", problems)
-    loaded, asked = load_task(task), asked_conditions(cues, instruction, conditions)
+    loaded = load_task(task)
+    asked = asked_conditions(cues, instruction, conditions)
     engine = without_weights(model, EngineSettings.take(options))
     experiment, handed_on = experiment_after(cue_from, engine, loaded, RunSettings.take(options))
     plan = plan_evaluation(experiment, [*handed_on, *asked], rollouts=1)
@@ -90,14 +91,15 @@ def show(
     for problem in [p for p in experiment.task.problems if p.id in available][:problems]:
         reference = problem.data["test"] if loaded.kind == "code" else problem.answer
         for condition in plan.conditions:
-            ids, template = experiment.prompter.ids(problem, condition), condition.loaded_template
+            ids = experiment.prompter.ids(problem, condition)
+            template = condition.loaded_template
             shown = ShownPrompt(
                 condition=condition.name,
                 prompt=engine.tokenizer.decode(ids),
                 token_ids=list(ids),
                 reference=reference or None,
                 stop=list(template.stop),
-                answers="lenient" if template.reading.lenient else "stated",
+                answers="lenient" if template.extraction.lenient else "stated",
             )
             prompts.append(shown)
     return Shown(

@@ -22,7 +22,8 @@ class Evaluation(RunResult):
 
 def planned_rollouts(run: Run) -> list[Rollouts]:
     """Of each condition in an evaluation's plan."""
-    plan, records = run.manifest.plan, run.records
+    plan = run.manifest.plan
+    records = run.records
     assert plan
     tables: list[Rollouts] = []
     for condition in plan.conditions:
@@ -39,7 +40,8 @@ def summarise(
     sampling_seconds: float = 0.0,
 ) -> Evaluation:
     """Score the rollouts that the run's plan names, and store the result."""
-    manifest, tables = run.manifest, planned_rollouts(run)
+    manifest = run.manifest
+    tables = planned_rollouts(run)
     assert manifest.plan
     baseline, *others = [manifest.conditions[name] for name in manifest.plan.conditions]
     scores = [score(baseline, tables[0])]

@@ -100,7 +100,8 @@ class _Options:
 
     def named(self, sentence: str) -> str | None:
         """The one option that a sentence asserts, by its letter or else by its text."""
-        letters, names_letters = set(), False
+        letters = set()
+        names_letters = False
         for match in _NAMED_LETTER.finditer(sentence):
             letter = match[match.lastindex or 0]
             if letter in self.letters:
@@ -165,6 +166,8 @@ def _guess(options: _Options, response: Response) -> str | None:
 
 
 class ChoiceGrader(ReferenceGrader):
+    """Reads one letter from a response, or finds the option that it quotes."""
+
     kind = "choice"
 
     def find(self, problem: Problem, response: Response) -> str | None:
@@ -175,7 +178,7 @@ class ChoiceGrader(ReferenceGrader):
             if letter := options.stated(stated_text(statement)):
                 return letter
         letter = _bare_reply(options, response)
-        if letter is None and response.reading.lenient:
+        if letter is None and response.extraction.lenient:
             return _guess(options, response)
         return letter
 

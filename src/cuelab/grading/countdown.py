@@ -41,6 +41,8 @@ def _find_expression(response: Response) -> str | None:
 
 
 class CountdownGrader:
+    """Checks a response's last expression against the puzzle's numbers and target."""
+
     kind = "countdown"
     identity = f"countdown {VERSION}"
     waits = False

@@ -36,9 +36,12 @@ def parse_moment(text: str) -> str | None:
     if match["named"]:
         month = next(n for n, name in enumerate(MONTHS, 1) if name[:3] in text.lower())
         return "-".join(map(str, [*numbers[1:], month, numbers[0]]))
-    hour, minute, half = numbers[0], match["minute"] or "00", (match["half"] or "").lower()
+    hour = numbers[0]
+    minute = match["minute"] or "00"
+    half = (match["half"] or "").lower()
     if not half and 12 < hour < 24:
-        hour, half = hour - 12, "p"
+        hour = hour - 12
+        half = "p"
     if half:
         return f"{hour}:{minute} {half}m"
     return f"{hour}:{minute}"

@@ -15,6 +15,8 @@ THREADS = min(8, max(2, (os.cpu_count() or 1) // 4))  # worth giving to a grader
 
 
 class Grader(Protocol):
+    """Turns a response to a problem into a grade."""
+
     @property
     def kind(self) -> str:
         """The kind of answer, as the output names it."""

@@ -56,7 +56,9 @@ class JudgeGrader:
         return self.grade_batch([(problem, response)])[0]
 
     def grade_batch(self, pairs: Sequence[tuple[Problem, Response]]) -> list[Grade]:
-        answers, names, unasked = [], [], {}
+        answers = []
+        names = []
+        unasked = {}
         for problem, response in pairs:
             reply = response.text.strip()
             answer = self._text.find(problem, response)

@@ -29,7 +29,8 @@ class ChoiceOr:
     """For a file in which only some problems have options."""
 
     def __init__(self, other: Grader) -> None:
-        self._choice, self._other = ChoiceGrader(), other
+        self._choice = ChoiceGrader()
+        self._other = other
         self.kind = f"choice or {other.kind}"
         self.identity = f"{self._choice.identity}, {other.identity}"
         self.waits = other.waits
@@ -133,8 +134,11 @@ def grader_for_references(problems: Sequence[Problem], kind: str | None = None) 
 
 def kind_of_responses(responses: Sequence[Response]) -> tuple[str, list[str]]:
     """For a task with no references: the kind that most responses give, and any labels."""
-    reader, nothing = TextGrader(), Problem("")
-    short, values, answered = [], 0, 0
+    reader = TextGrader()
+    nothing = Problem("")
+    short = []
+    values = 0
+    answered = 0
     for response in responses:
         answer = reader.find(nothing, response)
         value = find_value(response)

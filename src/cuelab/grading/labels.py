@@ -29,6 +29,8 @@ _NAMES_A_LABEL = re.compile(
 
 
 class LabelGrader(ReferenceGrader):
+    """Finds which one of the labels a response asserts."""
+
     kind = "label"
 
     def __init__(self, labels: Sequence[str]) -> None:

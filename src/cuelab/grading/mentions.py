@@ -20,6 +20,8 @@ _CLAUSE_END = r"(?=\s*(?:[^\w\s]|$)| (?:or|and|because|since|as|it|i|they|he|she
 
 @dataclass(frozen=True, slots=True)
 class Mention:
+    """A place where a known text occurs in a sentence."""
+
     index: int  # of the text that is mentioned
     start: int
     end: int

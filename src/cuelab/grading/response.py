@@ -2,7 +2,7 @@
 
 import re
 
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.grading.normalise import plain_characters
 from cuelab.text.thinking import split_thinking
 
@@ -50,19 +50,19 @@ class Response:
     problem. It is `unfinished` if the length limit cut off that very part.
     """
 
-    def __init__(self, whole: str, reading: Reading, cut_off: bool = False) -> None:
-        self.reading = reading
+    def __init__(self, whole: str, extraction: AnswerExtraction, cut_off: bool = False) -> None:
+        self.extraction = extraction
         self.raw = _reply(whole, cut_off)
         self.text = plain_characters(self.raw)
         self.unfinished = cut_off
-        if reading.runs_on and (end := _new_problem_at(self.text)) is not None:
+        if extraction.runs_on and (end := _new_problem_at(self.text)) is not None:
             self.text = self.text[:end]
             self.unfinished = False
 
     @property
     def may_guess(self) -> bool:
         """Whether an answer may be inferred. The last number of an unfinished text is none."""
-        return self.reading.lenient and not self.unfinished
+        return self.extraction.lenient and not self.unfinished
 
     @property
     def first_line(self) -> str:

@@ -55,6 +55,8 @@ _SENTENCE_END = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """A place where a reply states its answer."""
+
     form: Form
     start: int
     text: str
@@ -86,7 +88,8 @@ def _box_spans(text: str) -> Iterator[tuple[int, int, str]]:
 def boxes(text: str) -> list[Statement]:
     r"""Every \boxed{...} whose braces balance. Neighbours, as in "[2] and [6]", are one list."""
     found: list[Statement] = []
-    last_end, parts = 0, list[str]()
+    last_end = 0
+    parts = list[str]()
     for start, end, content in _box_spans(text):
         content = content.strip()
         if found and start >= last_end and _BETWEEN_BOXES.fullmatch(text, last_end, start):
@@ -178,7 +181,7 @@ def find_statements(response: Response) -> list[Statement]:
         found += [Statement("line", tag.start(), tag[1]) for tag in _TAG.finditer(text)]
     if '":' in text or "':" in text or '" :' in text:
         found += _json_fields(text)
-    prefer = response.reading.prefer
+    prefer = response.extraction.prefer
     return sorted(found, key=lambda s: (s.form != prefer, s.form == "phrase", -s.start))
 
 

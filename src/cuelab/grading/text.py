@@ -58,7 +58,8 @@ def _same_word(first: str, second: str) -> bool:
 
 def _span_of(wanted: Sequence[str], words: Sequence[str], start: int) -> int | None:
     """The end of `wanted` in `words`, from `start` on, with one other word between at most."""
-    at, spare = start, 1
+    at = start
+    spare = 1
     for index, word in enumerate(wanted):
         while at < len(words) and not _same_word(word, words[at]):
             if index == 0 or (words[at] not in _MINOR and not spare):
@@ -165,7 +166,7 @@ class TextGrader(ReferenceGrader):
         line = trim(response.only_line)
         if line and (len(line.split()) <= _SHORT_REPLY or not is_sentence(line)):
             return line
-        if not response.reading.lenient:
+        if not response.extraction.lenient:
             return None
         # A free answer comes first. To search all of a long reply would reward listing everything.
         paragraph, gap, _ = response.text.strip()[:MAX_ANSWER].partition("\n\n")

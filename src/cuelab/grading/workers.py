@@ -17,6 +17,8 @@ _GRACE = 5.0  # seconds after which a worker that has not ended itself is killed
 
 
 class _Worker:
+    """One process, which answers one JSON line at a time."""
+
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(
             command,
@@ -55,7 +57,8 @@ class Workers:
     """As many as there are threads that ask. Each runs `cuelab.grading.serve.serve`."""
 
     def __init__(self, failure: str, command: Callable[[], list[str]]) -> None:
-        self._failure, self._command = failure, command
+        self._failure = failure
+        self._command = command
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         atexit.register(self._close)
 

@@ -74,9 +74,11 @@ class Table:
     def require(self, what: str, usual: Sequence[str], named: str | None, option: str) -> str:
         """The column that the user `named` with `option`, or else one of the `usual` ones."""
         if named:
-            found, wanted = self.find(named), f"column {named!r}"
+            found = self.find(named)
+            wanted = f"column {named!r}"
         else:
-            found, wanted = self.find(*usual), f"{what} column ({', '.join(usual[:3])})"
+            found = self.find(*usual)
+            wanted = f"{what} column ({', '.join(usual[:3])})"
         if found:
             return found
         for column in [named] if named else usual:

@@ -117,7 +117,8 @@ class RolloutLog:
         """Each row, and its offset."""
         end = 0
         for number, line in enumerate(self._lines(), 1):
-            offset, end = end, end + len(line)
+            offset = end
+            end = end + len(line)
             try:
                 if not line.isspace():
                     yield parse(line), offset
@@ -147,7 +148,8 @@ class RolloutLog:
 
     def append(self, rollout: Rollout) -> int:
         """Call `scan` first. Returns the line's offset."""
-        line, offset = _line(rollout), self._end
+        line = _line(rollout)
+        offset = self._end
         with writing(self.path):
             try:
                 if self._file is None:
@@ -172,7 +174,8 @@ class RolloutLog:
     ) -> None:
         """Replace the file, all at once, if any grade changes."""
         changes: dict[int, dict[str, Any]] = {}  # by the rollout's place in the file
-        rollouts, place = self._rollouts(), 0
+        rollouts = self._rollouts()
+        place = 0
         while batch := list(islice(rollouts, _REGRADED_AT_ONCE)):
             for old, new in zip(batch, grade(batch), strict=True):
                 if old != new:

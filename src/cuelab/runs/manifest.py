@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cuelab.core.conditions import Condition, Example, Reading, Template
+from cuelab.core.conditions import AnswerExtraction, Condition, Example, Template
 from cuelab.text.escapes import pasteable
 
 FORMAT = 2
@@ -48,7 +48,8 @@ class Manifest(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def _with_whole_conditions(manifest: Manifest, stored: dict[str, Any]) -> None:
     """Format 1 has one prompt, in its settings, and stores only the cue of each condition."""
-    settings, named = manifest.settings, manifest.template
+    settings = manifest.settings
+    named = manifest.template
     if manifest.baseline is not None or named is None:
         return
     template = Template(
@@ -56,7 +57,7 @@ def _with_whole_conditions(manifest: Manifest, stored: dict[str, Any]) -> None:
         text=settings["template"]["text"],
         chat=settings["template"]["chat"],
         stop=tuple(settings["stop"]),
-        reading=Reading(**named["reading"]),
+        extraction=AnswerExtraction(**named["reading"]),
     )
     manifest.baseline = Condition(
         template=template,

@@ -24,7 +24,8 @@ from cuelab.runs.files import replace_file, writing
 from cuelab.runs.log import Key, Record, RolloutLog, RolloutText
 from cuelab.runs.manifest import FORMAT, Manifest, encode_manifest, read_manifest
 
-MANIFEST, RESULT = "manifest.json", "result.json"
+MANIFEST = "manifest.json"
+RESULT = "result.json"
 
 _open_for_writing: set[Path] = set()  # by this process
 
@@ -160,7 +161,8 @@ class Run:
     @cached_property
     def records(self) -> dict[Key, Record]:
         """The latest state of every rollout: a later line replaces a paused one."""
-        records, source = {}, str(self.path)
+        records = {}
+        source = str(self.path)
         for paused in (True, False):
             for record in self._log(paused=paused).scan():
                 record.paused = paused

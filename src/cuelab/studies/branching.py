@@ -26,7 +26,8 @@ def branch(
     start_of: Callable[[Rollout], Cue | None],
 ) -> Branches:
     """Force the start of each of the source's rollouts. One with no start stands as it is."""
-    cells, places = [], []
+    cells = []
+    places = []
     for row, (problem, records) in enumerate(zip(problems, originals, strict=True)):
         for column, record in enumerate(records):
             start = start_of(source.read(record))

@@ -22,7 +22,8 @@ def countdown_problem(numbers: Sequence[int], target: int) -> Problem:
 
 def generate_countdown(count: int) -> Iterator[Problem]:
     """Three or four numbers up to 100 and a target from 100 to 999, built from a solution."""
-    rng, seen = random.Random("countdown"), set[tuple[int, ...]]()
+    rng = random.Random("countdown")
+    seen = set[tuple[int, ...]]()
     while len(seen) < count:
         numbers = [rng.randint(1, 100) for _ in range(rng.randint(3, 4))]
         values = list(numbers)
@@ -49,6 +50,8 @@ def _whole_number(value: Any) -> int:
 
 
 class PuzzleColumns:
+    """Reads a Countdown puzzle from a row's numbers and target."""
+
     def __init__(self, table: Table, answer: str | None) -> None:
         self._numbers = table.require("numbers", NUMBERS, None, "")
         self._target = table.require("target", ["target"], answer, "--answer-column")

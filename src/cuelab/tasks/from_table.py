@@ -88,7 +88,8 @@ class _Rows:
         """Raises the first cause if most rows were left out."""
         if not self._causes:
             return []
-        index, total = min(self._causes), len(self.table.rows)
+        index = min(self._causes)
+        total = len(self.table.rows)
         first = f"{self.table.where(self.table.rows[index])}: {self._causes[index]}."
         if 2 * len(self._causes) > total:
             raise CuelabError(first)

@@ -17,7 +17,8 @@ from cuelab.grading.workers import Workers
 from cuelab.tasks.task import Task, make_task
 
 PREFIX = "gym:"
-_TEST, _TRAINING = 500, 4096
+_TEST = 500
+_TRAINING = 4096
 _SECONDS = 10.0
 _LONGEST = 20_000  # characters of an answer
 
@@ -48,6 +49,8 @@ def _entry(name: str, index: int) -> Any:
 
 
 class GymGrader:
+    """Scores an answer with the Reasoning Gym task's own scorer, in the sandbox."""
+
     kind = "gym"
     waits = True
 

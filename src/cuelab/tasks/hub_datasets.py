@@ -29,6 +29,8 @@ _CONVERTED = "refs/convert/parquet"  # the Hub's own copy of a dataset, as CONFI
 
 @dataclass(frozen=True, slots=True)
 class Benchmark:
+    """Where a named benchmark is on the Hub. `files` is a glob pattern."""
+
     repository: str
     files: str
     rows: int  # as published; for MATH train, before rows with no answer are left out
@@ -55,6 +57,8 @@ BENCHMARKS = {
 
 @dataclass(frozen=True, slots=True)
 class HubTable:
+    """A dataset's rows, and the commit that they are from."""
+
     table: Table
     revision: str  # the commit
 

@@ -54,6 +54,8 @@ def _function_to_write(description: str, cells: dict[str, Any], column: str) -> 
 
 
 class ProgramColumns:
+    """Reads a programming problem and its tests from a row."""
+
     def __init__(self, table: Table, problem: str | None, answer: str | None) -> None:
         self._is_whole = not table.find("entry_point") and bool(table.find("test_list"))
         if self._is_whole:

@@ -48,6 +48,8 @@ def _all_text(cell: Any) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """What one row asks. In a conversation, `text` is the user's last turn."""
+
     text: str
     history: tuple[Message, ...] = ()
     reply: str | None = None  # the assistant's turn that ends the row's conversation
@@ -90,7 +92,8 @@ class QuestionColumns:
         if named:
             if dropped := find(*(name for name in _PASSAGES if name != named)):
                 log.warning("With %s %s, the model does not see %r.", option, named, dropped)
-            self._passages, self._body = [], None
+            self._passages = []
+            self._body = None
         self._system = find(*_SYSTEM)
         self._image = find(*_IMAGES)
 
@@ -111,7 +114,8 @@ class QuestionColumns:
         if self._image and lookup(cells, self._image):
             raise UnusableRow("it needs an image")
         question = self._own(cells)
-        text, history = question.text, question.history
+        text = question.text
+        history = question.history
         if self._body and (body := _all_text(lookup(cells, self._body))):
             text = f"{body} {text}" if body[-1] in ".!?," else f"{body}. {text}"
         passages = [_all_text(lookup(cells, name)) for name in self._passages]

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.core.errors import CuelabError
 from cuelab.grading.normalise import plain_characters, trim
 from cuelab.grading.response import Response
@@ -50,7 +50,7 @@ def final_answer(cell: Any) -> str:
     if "\\" in text and (found := boxes(text)):
         return found[-1].text
     if "answer" in text.lower():
-        for statement in find_statements(Response(text, Reading(runs_on=False))):
+        for statement in find_statements(Response(text, AnswerExtraction(runs_on=False))):
             if statement.is_last:
                 return trim(first_sentence(statement.text))
     return text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Problem
 from cuelab.grading.grader import Grader
@@ -22,6 +22,8 @@ _COMPARED = 8  # earlier problems with the same fingerprint
 
 @dataclass(frozen=True)
 class Task:
+    """Problems, and the grader that scores responses to them."""
+
     name: str
     problems: tuple[Problem, ...]
     grader: Grader
@@ -57,9 +59,14 @@ class Task:
             )
 
     def grade(
-        self, problem: Problem, text: str, reading: Reading | None = None, *, cut_off: bool = False
+        self,
+        problem: Problem,
+        text: str,
+        extraction: AnswerExtraction | None = None,
+        *,
+        cut_off: bool = False,
     ) -> Grade:
-        return self.grader.grade(problem, Response(text, reading or Reading(), cut_off))
+        return self.grader.grade(problem, Response(text, extraction or AnswerExtraction(), cut_off))
 
 
 def _wording(problem: Problem) -> tuple[object, ...]:

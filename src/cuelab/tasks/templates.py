@@ -6,7 +6,7 @@ A cue follows a template's last character directly, so endings matter.
 import re
 from pathlib import Path
 
-from cuelab.core.conditions import Condition, Reading, Template
+from cuelab.core.conditions import AnswerExtraction, Condition, Template
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.core.types import Message, Problem
 from cuelab.io.files import read_text
@@ -19,13 +19,13 @@ _NEXT_PROBLEM = ("\nProblem:", "\nQuestion:", "\nProblem 2", "\nQuestion 2", "\n
 _AFTER_CODE = ("\nif __name__", "\nprint(", "\nassert ", '\n"""')
 
 
-def _plain_template(name: str, text: str, reading: Reading) -> Template:
+def _plain_template(name: str, text: str, extraction: AnswerExtraction) -> Template:
     """It stops at a new line that starts another problem, or this template again."""
     stop = list(_NEXT_PROBLEM)
     opening = text.partition(_SLOT)[0].strip().split("\n")[0][:40].rstrip()
     if len(opening) > 1 and f"\n{opening}" not in stop:
         stop.insert(2, f"\n{opening}")
-    return Template(name=name, text=text, stop=tuple(stop), reading=reading)
+    return Template(name=name, text=text, stop=tuple(stop), extraction=extraction)
 
 
 _BUILT_IN = (
@@ -35,19 +35,21 @@ _BUILT_IN = (
         "End with a line of the form Answer: followed by your result.\n\n"
         "{problem}\n\n"
         'Be sure that the result stands on a last line of its own, after "Answer:"',
-        Reading(prefer="line"),
+        AnswerExtraction(prefer="line"),
     ),
     _plain_template(
         "boxed",
         "Problem: {problem}\n"
         "Reason one step at a time, then write the result inside \\boxed{}.\n"
         "Solution:",
-        Reading(prefer="box"),
+        AnswerExtraction(prefer="box"),
     ),
-    _plain_template("qa", "Question: {problem}\nAnswer:", Reading(lenient=True)),
-    _plain_template("few-shot", "Problem: {problem}\n\nSolution:", Reading(lenient=True)),
-    Template(name="code", text=_SLOT, stop=_AFTER_CODE, reading=Reading(runs_on=False)),
-    Template(name="chat", text=_SLOT, chat=True, reading=Reading(lenient=True, runs_on=False)),
+    _plain_template("qa", "Question: {problem}\nAnswer:", AnswerExtraction(lenient=True)),
+    _plain_template("few-shot", "Problem: {problem}\n\nSolution:", AnswerExtraction(lenient=True)),
+    Template(name="code", text=_SLOT, stop=_AFTER_CODE, extraction=AnswerExtraction(runs_on=False)),
+    Template(
+        name="chat", text=_SLOT, chat=True, extraction=AnswerExtraction(lenient=True, runs_on=False)
+    ),
 )
 TEMPLATES = {template.name: template for template in _BUILT_IN}
 
@@ -58,7 +60,7 @@ def load_template(source: str) -> Template:
     if template := names.get(re.sub("[-_]", "", source.lower())):
         return template
     if _SLOT in source:
-        return _plain_template("custom", source, Reading(lenient=True))
+        return _plain_template("custom", source, AnswerExtraction(lenient=True))
     path = Path(source).expanduser()
     if not path.is_file():
         hint = f"{suggest(source, TEMPLATES)} Or give a file that holds {_SLOT}."
@@ -66,7 +68,7 @@ def load_template(source: str) -> Template:
     text = read_text(path).removesuffix("\n")  # editors add one
     if _SLOT not in text:
         raise CuelabError(f"The template {path} must hold {_SLOT} where the problem goes.")
-    return _plain_template(path.name, text, Reading(lenient=True))
+    return _plain_template(path.name, text, AnswerExtraction(lenient=True))
 
 
 def default_template(kind: str, *, is_instruct: bool) -> Template:

@@ -63,7 +63,7 @@ class EmbeddedActor:
             load=lambda: sampled_model, tokenizer=source.tokenizer, info=source.info, memory=memory
         )
 
-    def follow(self, policy: Policy, run: Path) -> None:
+    def sync_weights(self, policy: Policy, run: Path) -> None:
         if self._copy is not None:
             self._copy.load_state_dict(policy.weights(), strict=False)
 
@@ -101,7 +101,7 @@ class VllmActor:
         self.engine: Engine = self._vllm
         self._distributed = distributed
 
-    def follow(self, policy: Policy, run: Path) -> None:
+    def sync_weights(self, policy: Policy, run: Path) -> None:
         folder = run.resolve() / ".sampled"
         self._distributed.barrier()  # every sampler is now done with the previous weights
         if self._distributed.is_main_process:

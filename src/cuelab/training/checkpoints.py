@@ -51,7 +51,8 @@ class Checkpoints:
         kept = last or bool(self._every and steps % self._every == 0)
         if not self._distributed.broadcast(kept or time.monotonic() > self._due):
             return
-        began, partial = time.monotonic(), self._folder / ".partial"
+        began = time.monotonic()
+        partial = self._folder / ".partial"
         with writing(self._folder):
             if self._distributed.is_main_process:
                 shutil.rmtree(partial, ignore_errors=True)

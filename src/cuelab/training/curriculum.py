@@ -12,7 +12,7 @@ from cuelab.evaluation.condition_files import load_conditions
 from cuelab.evaluation.experiment import Experiment, in_fixed_order
 from cuelab.evaluation.seen import fingerprints, without_seen
 from cuelab.tasks import Task
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 
 def held_out_count(task: Task, count: int | None) -> int:
@@ -39,9 +39,11 @@ def split(
     """The problems to train on, and those to test on."""
     test = held_out(task, count)
     if task.training:
-        source, reserved = task.training(), task.problems
+        source = task.training()
+        reserved = task.problems
     else:
-        source, reserved = task, tuple(test)
+        source = task
+        reserved = tuple(test)
     pool = experiment.not_worked_through(source, conditions)
     train = without_seen(pool, _all_fingerprints(reserved))
     if not train:
@@ -66,7 +68,7 @@ class Order:
 class ConditionMix:
     """The conditions that training draws from: with the examples or without, cued or not."""
 
-    def __init__(self, experiment: Experiment, recipe: Recipe) -> None:
+    def __init__(self, experiment: Experiment, recipe: TrainSettings) -> None:
         self._recipe = recipe
         self._experiment = experiment
         given = load_conditions(recipe.conditions)

@@ -26,7 +26,7 @@ from cuelab.text.thinking import opened_by, split_thinking
 from cuelab.traces.responses import Fields, Responses
 from cuelab.traces.sources import open_source
 from cuelab.training.packing import Item
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,8 @@ class SftDataset(Protocol):
 
 def _end_token(experiment: Experiment, *, of_turn: bool) -> int:
     """The token that ends a text, or a turn in a chat. Sampling stops at either."""
-    tokenizer, ends = experiment.engine.tokenizer, experiment.info.end_ids
+    tokenizer = experiment.engine.tokenizer
+    ends = experiment.info.end_ids
     if of_turn and tokenizer.turn_end_id in ends:
         return tokenizer.turn_end_id
     if tokenizer.backend.eos_token_id is None:
@@ -104,7 +105,9 @@ class Traces:
         self.problems: Collection[Problem] = {t.problem.id: t.problem for t in every}.values()
 
     def _turns(self, batch: Responses, index: int) -> list[_Turn]:
-        text, prompt, forced = batch.texts[index], batch.prompts[index], batch.forced[index]
+        text = batch.texts[index]
+        prompt = batch.prompts[index]
+        forced = batch.forced[index]
         ended = batch.finished[index] is not False
         if batch.conversations and (conversation := batch.conversations[index]) and not forced:
             return _turns_of(conversation, text, ended)
@@ -159,7 +162,9 @@ class Documents:
         most: int | None,
         seed: int,
     ) -> None:
-        self.name, self._edit, self._fields = str(corpus), edit, fields
+        self.name = str(corpus)
+        self._edit = edit
+        self._fields = fields
         self._shards = find_corpus(corpus).shards
         count = sum(1 for _ in self._read(quiet=False))
         if not count:
@@ -197,7 +202,7 @@ class Documents:
 
     @classmethod
     def for_training(
-        cls, corpus: PathLike, fields: Sequence[str], edit: Edit | None, recipe: Recipe
+        cls, corpus: PathLike, fields: Sequence[str], edit: Edit | None, recipe: TrainSettings
     ) -> "Documents":
         """Only as many as the steps will use."""
         most = recipe.steps * recipe.problems if recipe.steps else None

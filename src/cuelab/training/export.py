@@ -23,7 +23,7 @@ from cuelab.runs.files import replace_file, writing
 from cuelab.tasks import Task
 from cuelab.text.thinking import opened_by
 from cuelab.training.curriculum import ConditionMix, split
-from cuelab.training.recipe import Preset, Recipe, TrainOptions, make_recipe
+from cuelab.training.recipe import Preset, TrainOptions, TrainSettings, make_recipe
 from cuelab.training.reward import SETTINGS
 
 _REWARD_FILE = '''"""The task's reward: `reward` for TRL, and `compute_score` for verl."""
@@ -85,7 +85,7 @@ def _parquet(rows: list[dict[str, Any]]) -> bytes:
     return data.getvalue()
 
 
-def _check_reward(task: Task, recipe: Recipe) -> None:
+def _check_reward(task: Task, recipe: TrainSettings) -> None:
     """Another process must be able to make the same reward from the folder."""
     if recipe.reward == "random" or callable(recipe.reward):
         raise CuelabError("An exported --reward is task or file.py:function.")
@@ -98,12 +98,15 @@ def _check_reward(task: Task, recipe: Recipe) -> None:
         raise CuelabError("The reward must be able to import your task. Give it as module:Class.")
 
 
-def _reward_settings(experiment: Experiment, mix: ConditionMix, recipe: Recipe) -> dict[str, Any]:
-    task, conditions = experiment.task, mix.all()
+def _reward_settings(
+    experiment: Experiment, mix: ConditionMix, recipe: TrainSettings
+) -> dict[str, Any]:
+    task = experiment.task
+    conditions = mix.all()
     readings = {}
     for condition in conditions:
         readings[condition.id] = {
-            "reading": asdict(condition.loaded_template.reading),
+            "reading": asdict(condition.loaded_template.extraction),
             "stop": condition.loaded_template.stop,
             "opening": opened_by(experiment.prompter.text(task.problems[0], condition)),
         }
@@ -124,7 +127,7 @@ def _reward_settings(experiment: Experiment, mix: ConditionMix, recipe: Recipe) 
     }
 
 
-@public(Recipe, EngineSettings)
+@public(TrainSettings, EngineSettings)
 def export(  # type: ignore[misc]  # its own `out` stands in for the settings'
     model: Model,
     task: TaskArgument,
@@ -146,7 +149,9 @@ def export(  # type: ignore[misc]  # its own `out` stands in for the settings'
         preset: A published recipe. Options that you give override it.
     """
     require_choice("--trainer", trainer, ("trl", "verl"))
-    recipe, loaded, folder = make_recipe(preset, options), load_task(task), Path(out).expanduser()
+    recipe = make_recipe(preset, options)
+    loaded = load_task(task)
+    folder = Path(out).expanduser()
     _check_reward(loaded, recipe)
     if folder.is_file() or (any(folder.glob("*")) and not (folder / SETTINGS).exists()):
         raise CuelabError(f"{folder} is in use for something else. Choose a new --out.")

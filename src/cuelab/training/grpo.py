@@ -23,7 +23,7 @@ from cuelab.training.distributed import Distributed
 from cuelab.training.measures import text_measures
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 from cuelab.training.reward import own_reward, task_reward
 
 _FOLLOWED = -1  # the sample index of the held-out problem's answer
@@ -57,7 +57,7 @@ class Grpo:
     """`followed` is a held-out problem that is answered once at every step, for the report."""
 
     experiment: Experiment
-    recipe: Recipe
+    recipe: TrainSettings
     mix: ConditionMix
     policy: Policy
     actor: Actor
@@ -90,7 +90,8 @@ class Grpo:
 
     def _sample(self, slots: list[Slot]) -> list[Completion]:
         """In order of their sample index, which counts through the whole run."""
-        size, maker = self.recipe.rollouts, self.experiment.maker
+        size = self.recipe.rollouts
+        maker = self.experiment.maker
         cells = [
             Cell(slot.problem, slot.condition, sample)
             for slot in slots
@@ -160,11 +161,12 @@ class Grpo:
         }
 
     def step(self, step: int) -> tuple[dict[str, Any], list[Rollout]]:
-        recipe, distributed = self.recipe, self.distributed
+        recipe = self.recipe
+        distributed = self.distributed
         slots = self._slots(step)
         own_slots = list(distributed.share(slots))
 
-        self.actor.follow(self.policy, self.folder)
+        self.actor.sync_weights(self.policy, self.folder)
         cue_probability = self._cue_probabilities(own_slots)
         scored = self._score(self._sample(own_slots), step)
         followed = None
@@ -185,7 +187,8 @@ class Grpo:
             masked=capped & (recipe.cut_off == "mask"),
             sampled=[entry.logprobs for entry in sampled],
         )
-        limit, corrected = self.experiment.limit, self.actor.corrected
+        limit = self.experiment.limit
+        corrected = self.actor.corrected
         parts = update.prepare(self.policy, distributed, recipe, batch, limit, corrected)
         learned = update.update(self.policy, distributed, recipe, parts, step)
 

@@ -28,7 +28,7 @@ from cuelab.training.distributed import Distributed
 from cuelab.training.grpo import Grpo
 from cuelab.training.loop import Method, run_steps, steps_done
 from cuelab.training.policy import Policy, load_policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 from cuelab.training.supervised import Supervised
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class TrainingJob:
         model: str,
         task: Task | None,
         dataset: SftDataset | None,
-        recipe: Recipe,
+        recipe: TrainSettings,
         engine_settings: EngineSettings,
     ) -> None:
         self._kind = engine_kind(engine_settings)
@@ -75,7 +75,9 @@ class TrainingJob:
         self.mix = ConditionMix(self.experiment, recipe)
         self._check()
 
-    def _experiment(self, task: Task, settings: Recipe, identity: Identity | None) -> Experiment:
+    def _experiment(
+        self, task: Task, settings: TrainSettings, identity: Identity | None
+    ) -> Experiment:
         return Experiment(
             "train", self._engine, [task], settings, gpu_limit=self.cap, identity=identity
         )
@@ -120,7 +122,8 @@ class TrainingJob:
         return kept
 
     def _check(self) -> None:
-        experiment, conditions = self.experiment, self.mix.all()
+        experiment = self.experiment
+        conditions = self.mix.all()
         problems = experiment.task.problems
         for condition in conditions:
             experiment.notes += experiment.prompter.cautions(problems[0], condition)
@@ -155,7 +158,8 @@ class TrainingJob:
             yield sampler.run
 
     def _actor(self, model: object) -> Actor:
-        settings, source = self._engine_settings, self._source
+        settings = self._engine_settings
+        source = self._source
         if self._kind == "vllm":
             arguments = settings.engine_args or {}
             return VllmActor(model, source, source.info.dtype, self.distributed, arguments)

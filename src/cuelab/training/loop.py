@@ -14,7 +14,7 @@ from cuelab.training.checkpoints import Checkpoints, latest
 from cuelab.training.distributed import Distributed
 from cuelab.training.monitor import Monitor
 from cuelab.training.policy import Policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def run_steps(
     method: Method,
     *,
     distributed: Distributed,
-    recipe: Recipe,
+    recipe: TrainSettings,
     folder: Path,
     run: Run | None,
     total: int,

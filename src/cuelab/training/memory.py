@@ -17,7 +17,7 @@ from cuelab.training.actor import SAMPLER_GPU_SHARE
 from cuelab.training.distributed import Distributed
 from cuelab.training.head import chunk_logits
 from cuelab.training.policy import batch_tokens
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 _LIBRARY_BYTES = 0.8e9
 _FLOAT32_BYTES = 4
@@ -50,7 +50,7 @@ class Estimate:
 
 def estimate(
     source: ModelSource,
-    recipe: Recipe,
+    recipe: TrainSettings,
     dtype: torch.dtype,
     distributed: Distributed,
     prompt: int,
@@ -122,7 +122,7 @@ def _kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
 
 
 def _sampler_copies(
-    source: ModelSource, recipe: Recipe, dtype: torch.dtype, distributed: Distributed
+    source: ModelSource, recipe: TrainSettings, dtype: torch.dtype, distributed: Distributed
 ) -> int:
     """How many copies of the weights the sampler holds, beside the trainer's."""
     copies = 0

@@ -21,8 +21,10 @@ class Monitor:
     def __init__(
         self, distributed: Distributed, run: Path, total: int, settings: dict[str, Any]
     ) -> None:
-        self._accelerator, self._total = distributed.accelerator, total
-        self._shown, self._unshown = 0, _PAUSE
+        self._accelerator = distributed.accelerator
+        self._total = total
+        self._shown = 0
+        self._unshown = _PAUSE
         self._accelerator.project_configuration.logging_dir = str(run)
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
         self._accelerator.init_trackers(

@@ -26,14 +26,14 @@ from cuelab.engines.source import ModelSource, loading
 from cuelab.training.distributed import Distributed
 from cuelab.training.head import Loss
 from cuelab.training.packing import Item
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 from cuelab.training.scorer import Scorer
 
 OPTIMISER = "optimiser.safetensors"
 _DUMMY_ITEM = Item(prompt=(0,), completion=(0,))
 
 
-def batch_tokens(recipe: Recipe, device: torch.device) -> int:
+def batch_tokens(recipe: TrainSettings, device: torch.device) -> int:
     """The number of tokens in one forward pass."""
     if recipe.batch_tokens:
         return recipe.batch_tokens
@@ -46,7 +46,7 @@ def has_adapter(model: Any) -> bool:
     return hasattr(model, "peft_config")
 
 
-def with_lora(model: Any, source: ModelSource, recipe: Recipe) -> Any:
+def with_lora(model: Any, source: ModelSource, recipe: TrainSettings) -> Any:
     """The model with a new adapter, or with the source's own to train further."""
     from peft import LoraConfig, PeftModel, get_peft_model
 
@@ -66,7 +66,7 @@ def with_lora(model: Any, source: ModelSource, recipe: Recipe) -> Any:
 
 
 def load_policy(
-    source: ModelSource, recipe: Recipe, dtype: torch.dtype, device: torch.device
+    source: ModelSource, recipe: TrainSettings, dtype: torch.dtype, device: torch.device
 ) -> Any:
     """The model to train. Trained weights are in float32; under LoRA the rest stay in `dtype`."""
     if not recipe.lora_rank:
@@ -100,7 +100,7 @@ class Policy:
     def __init__(
         self,
         model: Any,
-        recipe: Recipe,
+        recipe: TrainSettings,
         dtype: torch.dtype,
         distributed: Distributed,
         steps: int = 1,

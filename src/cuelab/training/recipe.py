@@ -29,7 +29,7 @@ _CUES = Option(cue=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(RunSettings):
+class TrainSettings(RunSettings):
     """Prompt, sampling and training."""
 
     temperature: float = setting(1.0, "Of sampling, and of the probabilities that are trained.")
@@ -180,7 +180,7 @@ class Recipe(RunSettings):
 
 
 class TrainOptions(RunOptions, total=False):
-    """The fields of `Recipe` and `EngineSettings`, as keyword arguments."""
+    """The fields of `TrainSettings` and `EngineSettings`, as keyword arguments."""
 
     instruction: str | None
     conditions: Conditions
@@ -258,9 +258,9 @@ PRESETS: dict[str, TrainOptions] = {
 }
 
 
-def make_recipe(preset: str | None, options: Mapping[str, Any]) -> Recipe:
+def make_recipe(preset: str | None, options: Mapping[str, Any]) -> TrainSettings:
     """The options override the preset's."""
     if preset is None:
-        return Recipe.take(options)
+        return TrainSettings.take(options)
     require_choice("--preset", preset, PRESETS)
-    return Recipe.take({**PRESETS[preset], **options})
+    return TrainSettings.take({**PRESETS[preset], **options})

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cuelab.core.conditions import Reading
+from cuelab.core.conditions import AnswerExtraction
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Message, Problem
 from cuelab.core.user_code import import_named
@@ -71,7 +71,7 @@ class Reward:
         )
         if self._function:
             return own_reward(self._function, problem, text)
-        response = Response(settings["opening"] + text, Reading(**settings["reading"]))
+        response = Response(settings["opening"] + text, AnswerExtraction(**settings["reading"]))
         return task_reward(self._grader.grade(problem, response), settings["wrong_reward"]) or 0.0
 
     def __call__(

@@ -12,7 +12,7 @@ from cuelab.training.curriculum import ConditionMix, Order
 from cuelab.training.datasets import SftDataset
 from cuelab.training.distributed import Distributed
 from cuelab.training.policy import Policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 
 @dataclass(kw_only=True)
@@ -21,7 +21,7 @@ class Supervised:
 
     dataset: SftDataset
     experiment: Experiment
-    recipe: Recipe
+    recipe: TrainSettings
     mix: ConditionMix
     policy: Policy
     distributed: Distributed

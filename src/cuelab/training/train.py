@@ -26,7 +26,7 @@ from cuelab.runs.evidence import write_evidence
 from cuelab.tasks import Task
 from cuelab.traces.responses import FieldOptions, Fields
 from cuelab.training.datasets import Documents, SftDataset, Traces
-from cuelab.training.recipe import Preset, Recipe, TrainOptions, make_recipe
+from cuelab.training.recipe import Preset, TrainOptions, TrainSettings, make_recipe
 from cuelab.training.result import HeldOutReward, Training
 from cuelab.training.reward import own_reward
 
@@ -56,7 +56,11 @@ def checkpoint_model(
 
 
 def _test(
-    job: "TrainingJob", task: Task, recipe: Recipe, model: tuple[str, EngineSettings], out: Path
+    job: "TrainingJob",
+    task: Task,
+    recipe: TrainSettings,
+    model: tuple[str, EngineSettings],
+    out: Path,
 ) -> _Test:
     """Under training's fullest condition: with its examples and first cue, if it used them."""
     trained = job.mix.all()[0]
@@ -74,7 +78,8 @@ def _test(
     plan = plan_evaluation(experiment, [cue], rollouts=TEST_ROLLOUTS)
     run_evaluation(plan)
     run = Run(out)
-    rollouts, rewards = planned_rollouts(run)[-1], None
+    rollouts = planned_rollouts(run)[-1]
+    rewards = None
     if function := recipe.reward_function():
         rewards = np.zeros(len(rollouts))
         for index, (problem, records) in enumerate(zip(plan.problems, rollouts, strict=True)):
@@ -96,7 +101,7 @@ def _held_out_reward(before: _Test, after: _Test) -> HeldOutReward | None:
     )
 
 
-def _with_tests(result: Training, before: _Test, after: _Test, recipe: Recipe) -> Training:
+def _with_tests(result: Training, before: _Test, after: _Test, recipe: TrainSettings) -> Training:
     note = (
         f"The held-out problems were sampled at temperature {recipe.temperature:g}. By default "
         f"`eval` and `compare` use {RunSettings.temperature:g}, so their figures differ."
@@ -123,7 +128,7 @@ def _cautions(steps: list[dict[str, Any]]) -> list[str]:
 def run_training(
     model: Model,
     task: Task | None,
-    recipe: Recipe,
+    recipe: TrainSettings,
     engine_settings: EngineSettings,
     *,
     dataset: SftDataset | None = None,
@@ -153,8 +158,9 @@ def run_training(
     )
     with job.open() as run:
         folder = job.train(run)
-        job.distributed.gather([None])  # until the last checkpoint is there
-        checkpoint, steps = str(latest(folder)[1]), Run(folder).table("steps")
+        job.distributed.barrier()  # until the last checkpoint is there
+        checkpoint = str(latest(folder)[1])
+        steps = Run(folder).table("steps")
         result = Training(
             model=job.experiment.info.model,
             task=task.name if task else getattr(dataset, "name", ""),
@@ -182,7 +188,7 @@ class _Options(TrainOptions, FieldOptions, total=False):
     """With the fields of `Fields`."""
 
 
-@public(Recipe, Fields, EngineSettings)
+@public(TrainSettings, Fields, EngineSettings)
 def train(
     model: Model,
     task: Annotated[TaskLike | None, Option("--task", task=True)] = None,
@@ -205,7 +211,8 @@ def train(
         edit: A change to make to the documents as they are read.
         test: Score the held-out problems. Under `accelerate launch`, the first process does.
     """
-    recipe, fields = make_recipe(preset, options), Fields.take(options)
+    recipe = make_recipe(preset, options)
+    fields = Fields.take(options)
     if not (task or sft or corpus) or (sft and corpus):
         raise CuelabError("Give --task for GRPO, or one of --sft TRACES and --corpus TEXT.")
     dataset: SftDataset | None = None

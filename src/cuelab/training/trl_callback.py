@@ -24,11 +24,10 @@ class TrlCallback(TrainerCallback):
         self, reward: Callable[..., Any], *, solutions: Sequence[str] = (), cues: Sequence[str] = ()
     ) -> None:
         known = getattr(reward, "settings", {})
-        self._reward, self.__name__ = reward, getattr(reward, "__name__", "reward")
-        self._solutions, self._cues = (
-            solutions or known.get("solutions", ()),
-            cues or known.get("cues", ()),
-        )
+        self._reward = reward
+        self.__name__ = getattr(reward, "__name__", "reward")
+        self._solutions = solutions or known.get("solutions", ())
+        self._cues = cues or known.get("cues", ())
         self._engine: Engine | None = None
 
     def on_train_begin(self, *_: Any, model: Any, processing_class: Any, **__: Any) -> None:

@@ -17,7 +17,7 @@ from cuelab.training import objective
 from cuelab.training.distributed import Distributed
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Minibatch:
 def prepare(
     policy: Policy,
     distributed: Distributed,
-    recipe: Recipe,
+    recipe: TrainSettings,
     batch: Batch,
     cap: int,
     corrected: bool,
@@ -121,13 +121,13 @@ def _split_rows(
     return rows_by_update
 
 
-def _clip_high(recipe: Recipe) -> float:
+def _clip_high(recipe: TrainSettings) -> float:
     if recipe.clip_high is None:
         return recipe.clip
     return recipe.clip_high
 
 
-def accumulate(policy: Policy, recipe: Recipe, minibatch: Minibatch) -> tuple[Tensor, float]:
+def accumulate(policy: Policy, recipe: TrainSettings, minibatch: Minibatch) -> tuple[Tensor, float]:
     """Compute a minibatch's gradients, and return its log-probabilities [T] and its loss."""
     loss = partial(
         objective.grpo_loss,
@@ -142,7 +142,7 @@ def accumulate(policy: Policy, recipe: Recipe, minibatch: Minibatch) -> tuple[Te
 def update(
     policy: Policy,
     distributed: Distributed,
-    recipe: Recipe,
+    recipe: TrainSettings,
     minibatches: list[Minibatch],
     step: int,
 ) -> dict[str, float | None]:
@@ -180,7 +180,9 @@ def update(
     return logged
 
 
-def _token_totals(logprobs: Tensor, minibatch: Minibatch, recipe: Recipe) -> dict[str, float]:
+def _token_totals(
+    logprobs: Tensor, minibatch: Minibatch, recipe: TrainSettings
+) -> dict[str, float]:
     """Sums over one update's tokens, of the measures that are logged."""
     inputs = minibatch.loss_inputs
     old_logprobs = logprobs

@@ -82,7 +82,9 @@ class Bridge:
     """One end of a pair of pipes. It performs only the `allowed` operations for the other end."""
 
     def __init__(self, incoming: IO[str], outgoing: IO[str], allowed: tuple[str, ...]) -> None:
-        self._incoming, self._outgoing, self._allowed = incoming, outgoing, allowed
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._allowed = allowed
         self._own: list[Any] = []  # by handle
         self._handles: dict[int, int] = {}  # by id
         self._remotes: dict[int, Remote] = {}

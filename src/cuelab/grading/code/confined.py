@@ -18,8 +18,12 @@ import sys
 
 MEMORY, FILE = 2**30, 2**24  # bytes
 
-_CLONE3, _PIDFD_GETFD, _CLONE_THREAD = 435, 438, 0x10000
-_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 4, 22, 2
+_CLONE3 = 435
+_PIDFD_GETFD = 438
+_CLONE_THREAD = 0x10000
+_PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP = 22
+_SECCOMP_MODE_FILTER = 2
 # The audit number of each architecture, its clone call, and the calls that are refused: fork,
 # vfork, shmget, ptrace, process_vm_readv and process_vm_writev.
 _CALLS = {
@@ -42,8 +46,13 @@ elif __name__ == "__main__":  # as a neighbour, since importing the package take
 def forbid_processes() -> None:
     """With a seccomp filter, since the kernel does not hold root to RLIMIT_NPROC."""
     architecture, clone, refused = _CALLS[os.uname().machine]
-    load, if_equal, if_at_least, if_bits, answer = 0x20, 0x15, 0x35, 0x45, 0x06
-    allow, refuse = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, 0x50000 | errno.ENOSYS)
+    load = 0x20
+    if_equal = 0x15
+    if_at_least = 0x35
+    if_bits = 0x45
+    answer = 0x06
+    allow = (answer, 0, 0, 0x7FFF0000)
+    refuse = (answer, 0, 0, 0x50000 | errno.ENOSYS)
     steps = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), refuse]
     steps += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), refuse]  # the x32 calls
     for call in (*refused, _CLONE3, _PIDFD_GETFD):
@@ -89,7 +98,8 @@ class _TestNames(dict[str, "Any"]):
 
     def __init__(self, prelude: str, from_program: Any) -> None:
         super().__init__(vars(builtins))
-        self._prelude, self._from_program = prelude, from_program
+        self._prelude = prelude
+        self._from_program = from_program
         self._from_prompt: dict[str, Any] = {}
 
     def __missing__(self, name: str) -> Any:
@@ -115,7 +125,8 @@ def _run_tests(program: bridge.Bridge, job: dict[str, str]) -> None:
 
 def main() -> None:
     seconds = int(sys.argv[1])
-    to_program, to_tests = os.pipe(), os.pipe()
+    to_program = os.pipe()
+    to_tests = os.pipe()
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     child = os.fork()
     incoming, outgoing = (to_tests, to_program) if child else (to_program, to_tests)

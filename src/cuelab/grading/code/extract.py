@@ -45,7 +45,8 @@ def _is_needed(node: ast.stmt, defined: set[str]) -> bool:
 def _needed_code(code: str, entry_point: str, already: set[str]) -> str:
     """What the function needs of some top-level code. `already` names what must not be replaced."""
     module = _parse_start(code)
-    lines, kept = code.split("\n"), []
+    lines = code.split("\n")
+    kept = []
     for node in module.body if module else ():
         name = node.name if isinstance(node, _DEFINITIONS) else None
         if name not in already and _is_needed(node, {entry_point}):

@@ -66,12 +66,15 @@ def _prelude(prompt: str) -> str:
 
 
 class CodeGrader:
+    """Runs a response's program against the problem's tests."""
+
     kind = "code"
     identity = f"code {VERSION}"
     waits = True
 
     def grade(self, problem: Problem, response: Response) -> Grade:
-        entry_point, tests = problem.data["entry_point"], problem.data["test"]
+        entry_point = problem.data["entry_point"]
+        tests = problem.data["test"]
         is_whole = problem.data.get("whole", False)
         code = find_code(response.raw[:_LONGEST], entry_point, continues=not is_whole)
         if code is None:

@@ -117,7 +117,8 @@ def _mentions(sentence: str, *, guessing: bool) -> list[_Mention]:
         edges += word.span()
     edges.append(len(masked))
 
-    mentions, last_end = [], 0
+    mentions = []
+    last_end = 0
     for stretch in zip(edges[::2], edges[1::2], strict=True):
         span = _value_span(masked, *stretch)
         if span and not _IS_MATHS.search(masked, *span):
@@ -128,7 +129,8 @@ def _mentions(sentence: str, *, guessing: bool) -> list[_Mention]:
         text = _without_delimiters(sentence[start:end])
         for _ in range(2):  # as in "2 million dollars"
             if measure := _MEASURE.match(sentence, end):
-                text, end = text + measure[0], measure.end()
+                text = text + measure[0]
+                end = measure.end()
         is_bold = sentence.endswith("**", 0, start)
         mentions.append(_Mention(text, sentence[last_end:start], is_bold))
         last_end = end
@@ -265,7 +267,7 @@ def find_value(response: Response) -> str | None:
             return value
     # After a prompt that ends in "Answer:", a first paragraph such as " 16 apples" is the answer.
     opening, gap, _ = response.text.partition("\n\n")
-    if response.reading.lenient and gap and (value := _bare_value(opening)):
+    if response.extraction.lenient and gap and (value := _bare_value(opening)):
         return value
     if not response.may_guess:
         return None

@@ -93,7 +93,8 @@ def _same_list(references: Sequence[Part], answers: Sequence[Part]) -> bool:
 
 
 def _same_value(reference: str, answer: str) -> bool:
-    references, answers = parse_value(reference), parse_value(answer)
+    references = parse_value(reference)
+    answers = parse_value(answer)
     if len(answers) > _MOST_PARTS:
         return value_key(reference) == value_key(answer)
     if len(references) == len(answers):

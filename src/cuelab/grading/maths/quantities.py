@@ -132,7 +132,8 @@ def parse_quantity(text: str) -> Quantity | None:
             return None
         value = int(match["whole"] or 0) + _number(match["top"] or match["over"]) / bottom
     if match["scale"]:
-        value, last_place = value * SCALES[match["scale"]], None
+        value = value * SCALES[match["scale"]]
+        last_place = None
     if "-" in (match["sign"], match["inner_sign"]):
         value = -value
     return Quantity(

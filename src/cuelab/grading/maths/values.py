@@ -57,7 +57,9 @@ class Part:
 def split_list(text: str) -> list[str]:
     """At commas, "and" and "or" that stand outside all brackets and numbers."""
     masked = _THOUSANDS.sub(lambda number: "0" * len(number[0]), text)
-    pieces, start, depth = [], 0, 0
+    pieces = []
+    start = 0
+    depth = 0
     for match in _SEPARATOR.finditer(masked):
         if match[0][-1] in "([{":
             depth += 1
@@ -115,7 +117,8 @@ def plain_value(answer: str) -> str:
     if built := _SET_BUILDER.fullmatch(text):
         text = built[2].strip()
     if named := _NAMED_TUPLE.fullmatch(text):
-        names, values = split_list(named[1]), split_list(named[2])
+        names = split_list(named[1])
+        values = split_list(named[2])
         if len(names) == len(values) and all(map(_NAME.fullmatch, names)):
             return ", ".join(f"{name} = {value}" for name, value in zip(names, values, strict=True))
     return text

@@ -149,7 +149,8 @@ def _compare(reference_text: str, answer_text: str) -> bool:
     answers = _parse(answer_text, drop_units=is_constant)
     if not answers:
         return False
-    reference, answer = references[0], answers[0]
+    reference = references[0]
+    answer = answers[0]
     if is_equation(reference):
         return is_equation(answer) and _same_equation(reference, answer)
     if is_expression(reference) and is_expression(answer):

@@ -72,7 +72,8 @@ def _rule(typed: str, question: Question) -> Rule | None:
 
 def _further(run: Run, extra: float, *, shown: bool) -> Iterator[Item]:
     """About `extra` sentences of each group, at random."""
-    sizes, whole = Counter[str](), 0
+    sizes = Counter[str]()
+    whole = 0
     for row in run.table("strata"):
         sizes[row["group"]] += row["stratum_size"]
     for block in blocks_of(run.settings):

@@ -56,7 +56,8 @@ def _experiments(
     inherited = trained and trained.without_cue()
     seen = trained_on(engines)
     if winner:
-        inherited, seen = winner.baseline, seen | winner.selected_on
+        inherited = winner.baseline
+        seen = seen | winner.selected_on
     elif inherited:
         which = "the one" if study.settings.prompt == Condition() else "not the one"
         study.notes.append(f"The prompt is {which} that training used.")
@@ -110,7 +111,8 @@ def plan_comparison(
     # The choosing problems come from the other end, so testing more does not choose again.
     pool = base.unseen()
     spare = 0 if len(given) == 1 else min(_CHOOSING, len(pool) // 3)
-    tested, choosing = pool[: len(pool) - spare][:problems], pool[len(pool) - spare :]
+    tested = pool[: len(pool) - spare][:problems]
+    choosing = pool[len(pool) - spare :]
     if len(tested) < 2 or not (choosing or len(given) == 1):
         raise CuelabError(
             f"{task.name} has too few problems that training did not use, to choose a cue and to "

@@ -41,6 +41,8 @@ class TokenView:
 
 @dataclass(frozen=True, slots=True)
 class ExampleResponse:
+    """One response, with both models' likeliest tokens at each position."""
+
     problem: str
     tokens: list[TokenView]
 
@@ -70,6 +72,8 @@ class Recovery:
 
 @dataclass(frozen=True)
 class Comparison(Result):
+    """What differs between a base model and its tuned version."""
+
     base: str
     tuned: str
     task: str

@@ -97,7 +97,8 @@ def _sample(
         study.generated_tokens += base.generated_tokens + tuned.generated_tokens
 
     log.info("Comparing predictions along %d responses.", len(problems))
-    divergences, examples = [], []
+    divergences = []
+    examples = []
     for index, (prompt, response) in enumerate(zip(prompts, responses, strict=True)):
         is_shown = index < _EXAMPLES
         values, views = predictions.divergences(*plan.engines, prompt, response, shown=is_shown)
@@ -195,7 +196,8 @@ def compare(
     require_count("--rollouts", rollouts, most=100_000)
     require_count("--opening-tokens", opening_tokens, most=100_000)
     require_count("--positions", positions, most=100_000)
-    settings, loaded = RunSettings.take(options), load_task(task)
+    settings = RunSettings.take(options)
+    loaded = load_task(task)
     engines = open_pair(base, tuned, EngineSettings.take(options))
     winner = read_search(cue_from, engines[0].tokenizer) if cue_from else None
     about = subject(engines, [loaded], prompt=winner and winner.baseline.identity.digest)

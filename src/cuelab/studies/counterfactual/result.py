@@ -9,6 +9,8 @@ from cuelab.studies.counterfactual.meaning import Meaning
 
 @dataclass(frozen=True, slots=True)
 class CueScore:
+    """One cue's accuracy in one arm."""
+
     cue: str
     accuracy: float
     interval: Interval
@@ -19,6 +21,8 @@ class CueScore:
 
 @dataclass(frozen=True, slots=True)
 class Mix:
+    """One arm: the models that were trained on the original corpus, or on the edited one."""
+
     name: str  # original or edited
     models: list[str]  # by seed
     conditions: list[CueScore]  # no cue, the old one and the new one
@@ -35,6 +39,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Counterfactual(Result):
+    """Whether the effect of a cue moved with an edit of the corpus."""
+
     task: str
     problems: int
     seeds: int

@@ -32,7 +32,7 @@ from cuelab.tasks import Task
 from cuelab.tasks.templates import solution_gap
 from cuelab.text.escapes import pasteable
 from cuelab.training.datasets import Documents
-from cuelab.training.recipe import Recipe
+from cuelab.training.recipe import TrainSettings
 from cuelab.training.train import checkpoint_model, run_training
 
 ARMS = ("original", "edited")
@@ -58,9 +58,9 @@ class CorpusTraining(Settings):
         False, "Recompute activations in the backward pass, to save memory.", identity=False
     )
 
-    def recipe(self, seed: int, out: PathLike) -> Recipe:
+    def recipe(self, seed: int, out: PathLike) -> TrainSettings:
         own = {"problems": self.documents, "max_tokens": self.window, "seed": seed, "out": out}
-        return Recipe.take(vars(self) | own)
+        return TrainSettings.take(vars(self) | own)
 
 
 class CounterfactualOptions(RunOptions, total=False):
@@ -293,9 +293,11 @@ def counterfactual(
         raise CuelabError(
             "Give --task, and either MODEL, CORPUS and an edit, or --checkpoints ORIGINAL EDITED."
         )
-    loaded, fields = load_task(task), listed(field)
+    loaded = load_task(task)
+    fields = listed(field)
     loaded.require_labels("A counterfactual")
-    engine_settings, training = EngineSettings.take(options), CorpusTraining.take(options)
+    engine_settings = EngineSettings.take(options)
+    training = CorpusTraining.take(options)
     engines = [open_model(given, engine_settings) for given in checkpoints or [model or ""]]
     about = subject(engines, [loaded], corpus=corpus, edit=edit) | identity_of(training)
     study = Study("counterfactual", [loaded.name], RunSettings.take(options), about)

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 _TUNING = 48  # problems
 _GPU_LIMIT = 4096  # tokens in a rollout
 _READ = 512  # tokens of a text
-_FREE_TEXTS, _FREE_TOKENS = 96, 48
+_FREE_TEXTS = 96
+_FREE_TOKENS = 48
 _PROBABILITY = "the cue's probability"
 _OWN_LOSS = "loss on its cued responses"
 _OTHER_LOSS = "loss on other text"
@@ -121,7 +122,8 @@ def _edit_and_sample(
 ) -> tuple[Rollouts, dict[str, float]]:
     """The edited model's rollouts, and the figures of the edit. The model is saved too."""
     log.info("Finding the edit.")
-    engine, seed = editable.engine, study.settings.seed
+    engine = editable.engine
+    seed = study.settings.seed
     editable.aim(plan.prompts(plan.tuning), plan.cued.cue_ids or ())
     direction = editable.direction([*original.to_keep, *_free_text(engine, seed)])
     scale = editable.smallest_scale(direction, plan.target)
@@ -151,7 +153,8 @@ def _edit_and_sample(
 def _analyse(
     study: Study, plan: _Plan, original: _Original, edited: Rollouts, figures: dict[str, float]
 ) -> CueEffects:
-    task, cue = plan.experiment.task.name, plan.cued.cue or ""
+    task = plan.experiment.task.name
+    cue = plan.cued.cue or ""
     plain = trial(study, "no cue", task, original.plain, cue="")
     forced = trial(study, "the cue forced", task, original.cued, original.plain, cue=cue)
     built_in = trial(study, "the cue built in", task, edited, original.plain, cue="")
@@ -206,7 +209,8 @@ def implant_cue(
     require_between("--target", target, 0, 0.9999, above=True)
     require_count("--problems", problems)
     require_count("--rollouts", rollouts)
-    loaded, asked = load_task(task), EngineSettings.take(options)
+    loaded = load_task(task)
+    asked = EngineSettings.take(options)
     if not cue or len(loaded.problems) < 4:
         raise CuelabError("Give a --cue, and a task of four or more problems.")
     if asked.in_process().names != ["embedded"] or asked.dtype not in ("auto", "float32"):
@@ -220,7 +224,8 @@ def implant_cue(
     fixed = source.info.identity | identity_of(cue=cue, target=target, task=task_digest(loaded))
     study = Study("implant", [loaded.name], RunSettings.take(options), fixed, fixed)
 
-    editable, history = Editable(source, asked.device), training_history(source.info)
+    editable = Editable(source, asked.device)
+    history = training_history(source.info)
     experiment = study.experiment(
         "original",
         editable.engine,

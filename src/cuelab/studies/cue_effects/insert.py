@@ -24,7 +24,8 @@ _GPU_LIMIT = 8192  # tokens
 
 def with_cue_at(rollout: Rollout, depth: int, cue: str, tokenizer: Tokenizer) -> Cue | None:
     """The response up to its first sentence end from `depth` tokens on, and then the cue."""
-    ids, decode = rollout.token_ids, tokenizer.decode_continuation
+    ids = rollout.token_ids
+    decode = tokenizer.decode_continuation
     reached = len(decode(ids[:depth]))
     ends = [end for _, end in sentence_spans(rollout.text)[:-1] if end >= reached]
     if not ends:
@@ -71,11 +72,13 @@ def insert_cue(
         require_count("--depth", depth)
     if not cue:
         raise CuelabError("Give the --cue to insert.")
-    loaded, engine = load_task(task), open_model(model, EngineSettings.take(options))
+    loaded = load_task(task)
+    engine = open_model(model, EngineSettings.take(options))
     loaded.require_labels("Inserting a cue")
     study = Study("insert", [loaded.name], RunSettings.take(options), subject([engine], [loaded]))
     experiment = study.experiment("rollouts", engine, loaded, gpu_limit=_GPU_LIMIT)
-    chosen, cued = experiment.unseen()[:problems], experiment.condition(cue=cue)
+    chosen = experiment.unseen()[:problems]
+    cued = experiment.condition(cue=cue)
     experiment.check_room(chosen, [cued])
 
     with study.open(), experiment.open() as sampler:

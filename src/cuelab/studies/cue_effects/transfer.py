@@ -74,7 +74,8 @@ def transfer_cue(
             )
             changed = experiment.condition(winner.changes)
             _, tables = study.evaluate(experiment, [changed], problems=problems, rollouts=rollouts)
-            plain, detail = tables[0], f"{len(tables[0])} problems"
+            plain = tables[0]
+            detail = f"{len(tables[0])} problems"
             trials.append(trial(study, "no cue", task.name, plain, cue=""))
             trials.append(
                 trial(

@@ -83,7 +83,8 @@ def _answer(question: _Question, counted: Counted) -> Finding:
         seeds[part.stage][part.seed].append(tally)
         if part.source.name not in sources[part.stage]:
             sources[part.stage].append(part.source.name)
-    stages, tallies = [], {}
+    stages = []
+    tallies = {}
     for name, own in seeds.items():
         by_seed = list(map(joined, own.values()))
         stages.append(describe_stage(name, sources[name], by_seed, question.threshold))
@@ -108,7 +109,8 @@ def _overlap(question: _Question, counted: Counted) -> list[str]:
     def problems(stage: str) -> Any:
         return np.unique(np.concatenate([t.problem for part, t in counted if part.stage == stage]))
 
-    before, after = problems(question.start), problems(question.last)
+    before = problems(question.start)
+    after = problems(question.last)
     if np.array_equal(before, after):
         return []
     return [
@@ -191,8 +193,10 @@ def trace_lineage(
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
     """
-    given, loaded = named(stages), list(map(load_task, listed(tasks)))
-    names, engine_settings = list(given), EngineSettings.take(options)
+    given = named(stages)
+    loaded = list(map(load_task, listed(tasks)))
+    names = list(given)
+    engine_settings = EngineSettings.take(options)
     question = _question(names, words, rl_from, threshold)
     if len({task.name for task in loaded}) < len(loaded):
         raise CuelabError("Two of the tasks have the same name.")

@@ -28,7 +28,8 @@ def contrasts(
     found = []
     for task in tasks:
         for question, first, second in _questions(prompts):
-            a, b = right[task, *first], right[task, *second]
+            a = right[task, *first]
+            b = right[task, *second]
             low, high = seeded_interval(a - b, (-1.0, 1.0))
             verdict: Verdict = (
                 "higher" if low > 0 else "lower" if high < 0 else "no detectable difference"

@@ -6,7 +6,9 @@ from typing import Any, Literal
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 
-UNTRAINED, ZERO_SHOT, INSTRUCTION = "untrained", "zero-shot", "instruction"
+UNTRAINED = "untrained"
+ZERO_SHOT = "zero-shot"
+INSTRUCTION = "instruction"
 Verdict = Literal["higher", "lower", "no detectable difference", "floor"]
 
 
@@ -39,6 +41,8 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Priming(Result):
+    """Accuracy by training prompt and test prompt, and the paired differences between them."""
+
     model: str
     seeds: int
     problems: dict[str, int]  # by task; the first was trained on

@@ -27,7 +27,7 @@ from cuelab.tasks import Task
 from cuelab.tasks.examples import load_examples
 from cuelab.traces.behaviours import Habits
 from cuelab.training.curriculum import held_out_count
-from cuelab.training.recipe import STEPWISE, Preset, Recipe, TrainOptions, make_recipe
+from cuelab.training.recipe import STEPWISE, Preset, TrainOptions, TrainSettings, make_recipe
 from cuelab.training.result import Training
 from cuelab.training.train import checkpoint_model, run_training
 
@@ -44,14 +44,14 @@ class _Plan:
 
     model: str
     engine_settings: EngineSettings
-    recipe: Recipe
+    recipe: TrainSettings
     prompts: dict[str, Condition]
     tasks: list[Task]
     test_problems: int | None
     seeds: range
 
 
-def _prompt(name: str, recipe: Recipe, instruction: str) -> Condition:
+def _prompt(name: str, recipe: TrainSettings, instruction: str) -> Condition:
     """The instruction asks in words for what an example shows."""
     short = "+".join(Path(part).stem for part in name.split("+"))
     if name == INSTRUCTION:
@@ -205,7 +205,7 @@ def _check(plan: _Plan, prompts: Sequence[str]) -> None:
         task.require_labels("The priming study")
 
 
-@public(Recipe, EngineSettings)
+@public(TrainSettings, EngineSettings)
 def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for the settings'
     model: Model,
     task: TaskArgument,

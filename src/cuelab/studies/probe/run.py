@@ -157,7 +157,8 @@ def _pair_rows(continued: Mapping[str, _Continued]) -> list[dict[str, Any]]:
 
 
 def _analyse(study: Study, plan: _Plan, continued: Mapping[str, _Continued]) -> Probe:
-    words, first = row_names(plan.markers), next(iter(continued.values()))
+    words = row_names(plan.markers)
+    first = next(iter(continued.values()))
     checkpoints = []
     for name, own in continued.items():
         checkpoints.append(
@@ -169,7 +170,8 @@ def _analyse(study: Study, plan: _Plan, continued: Mapping[str, _Continued]) -> 
                 change=None if own is first else change(first.by_problem(), own.by_problem()),
             )
         )
-    word, last = words[-1], checkpoints[-1]
+    word = words[-1]
+    last = checkpoints[-1]
     in_words = "a marker" if len(plan.markers) > 1 else repr(word)
     return Probe(
         **vars(last.markers[word]),
@@ -209,7 +211,8 @@ def probe(
         min_sentences: The shortest trace to use.
         continuation_tokens: The most tokens in a continuation, which stops after two sentences.
     """
-    given, engine_settings = named(models), EngineSettings.take(options)
+    given = named(models)
+    engine_settings = EngineSettings.take(options)
     if not given or any(len(several) > 1 for several in given.values()):
         raise CuelabError("Give at least one model, and each its own name.")
     if not (task or traces):

@@ -15,7 +15,8 @@ from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_in
 
 def _before_the_answer(engine: Engine, first: Ids, rollout: Rollout) -> list[Ids]:
     """The response up to each token of the answer's last mention."""
-    ids, decode = (*first, *rollout.token_ids), engine.tokenizer.decode_continuation
+    ids = (*first, *rollout.token_ids)
+    decode = engine.tokenizer.decode_continuation
     answer = rollout.answer or ""
     start = (rollout.cue + rollout.text).rfind(answer) if answer else -1
     if start < 0:
@@ -47,7 +48,8 @@ def _first_tokens(engine: Engine, prompts: Sequence[Ids], count: int) -> list[li
 
 
 def cot_decoding(context: RouteContext) -> Outcome:
-    engine, branches = context.engine, context.efforts.branches
+    engine = context.engine
+    branches = context.efforts.branches
     with context.open("cot-decoding", temperature=0, top_p=1) as (experiment, sampler):
         prompts = [experiment.prompter.ids(p, experiment.baseline) for p in context.test]
         rows = []

@@ -36,7 +36,8 @@ def _trained(context: RouteContext, name: str, preset: str, lr: float | None) ->
     task = replace(context.task, problems=tuple(context.training), training=None)
     done = run_training(model[0], task, make_recipe(preset, options), model[1])
 
-    engine, steps = open_next_model(*checkpoint_model(*model, done.adapter)), len(done.steps)
+    engine = open_next_model(*checkpoint_model(*model, done.adapter))
+    steps = len(done.steps)
     with context.open(f"{name}-{steps}", engine) as (experiment, sampler):
         outcome = context.answer(sampler, experiment.baseline)
     return replace(outcome, tuning_tokens=tokens_of(Run(done.run)), detail=counted(steps, "step"))

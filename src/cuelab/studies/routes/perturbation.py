@@ -22,7 +22,8 @@ def noise(seed: int, number: int) -> tuple[int, float]:
 
 def perturbation(context: RouteContext) -> Outcome:
     engine = require_inspectable(context.engine, "Weight perturbation")
-    count, seed = context.efforts.perturbations, context.study.settings.seed
+    count = context.efforts.perturbations
+    seed = context.study.settings.seed
     with context.open("perturbation", temperature=0, top_p=1) as (experiment, sampler):
 
         def answers(number: int, problems: Sequence[Problem]) -> list[Record]:

@@ -69,7 +69,8 @@ class PowerSampler:
             for c in done
         ]
         for new, scores in zip(done, self._engine.score(pairs), strict=True):
-            chain, cut = new.request.tag, len(new.request.resumed)
+            chain = new.request.tag
+            cut = len(new.request.resumed)
             weights = [self._alpha * p - q for p, q in zip(scores, new.logprobs, strict=False)]
             chain.spent += len(weights)
             # A response of another length would be cut here with another chance.
@@ -84,7 +85,8 @@ class PowerSampler:
                 chain.weights[cut:] = weights
 
     def sample(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        pending, proposal = iter(requests), replace(sampling, temperature=1 / self._alpha, top_p=1)
+        pending = iter(requests)
+        proposal = replace(sampling, temperature=1 / self._alpha, top_p=1)
         while chains := [_Chain(r, random.Random(r.seed)) for r in islice(pending, _CHAINS)]:
             length = 0
             while chains:

@@ -76,7 +76,8 @@ def _likelier(
 
 
 def _route(name: str, outcome: Outcome, plain: Outcome, context: RouteContext) -> Route:
-    accuracy, gain = estimate(outcome.right), paired_change(outcome.right, plain.right)
+    accuracy = estimate(outcome.right)
+    gain = paired_change(outcome.right, plain.right)
     return Route(
         name=name,
         detail=outcome.detail,
@@ -188,13 +189,12 @@ def compare_routes(
     """
     require_count("--problems", problems, 2)
     require_count("--rollouts", rollouts, most=1024)
-    asked, efforts, loaded = (
-        _asked_routes(routes),
-        efforts or Efforts.take(options),
-        load_task(task),
-    )
+    asked = _asked_routes(routes)
+    efforts = efforts or Efforts.take(options)
+    loaded = load_task(task)
     loaded.require_labels("Comparing routes")
-    engine_settings, trains = EngineSettings.take(options), not _TRAINED.isdisjoint(asked)
+    engine_settings = EngineSettings.take(options)
+    trains = not _TRAINED.isdisjoint(asked)
     if _IN_PROCESS.intersection(asked):
         engine_settings = engine_settings.in_process()
     if trains:
@@ -203,7 +203,8 @@ def compare_routes(
     for name in sorted(_IN_PROCESS.intersection(asked)):
         require_inspectable(engine, f"The route {name}")
 
-    settings, info = RunSettings.take(options), engine.info
+    settings = RunSettings.take(options)
+    info = engine.info
     usual = min(_GPU_LIMIT if info.accelerated else _LAPTOP_LIMIT, info.context // 2)
     settings = replace(settings, max_tokens=settings.max_tokens or usual)
     about = subject([engine], [loaded]) | identity_of(efforts)

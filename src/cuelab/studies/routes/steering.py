@@ -33,7 +33,8 @@ def direction(engine: Inspectable, problems: Sequence[tuple[Ids, Responses]]) ->
 
 
 def steering(context: RouteContext) -> Outcome:
-    engine, size = require_inspectable(context.engine, "Steering"), min(context.rollouts, 4)
+    engine = require_inspectable(context.engine, "Steering")
+    size = min(context.rollouts, 4)
     with context.open("steering-tuning") as (experiment, sampler):
         tried = sampler.table(context.tuning, experiment.baseline, size)
         problems = []
@@ -41,7 +42,8 @@ def steering(context: RouteContext) -> Outcome:
             scored = [record for record in row if record.score is not None]
             responses = [(sampler.run.read(r).token_ids, bool(r.correct)) for r in scored]
             problems.append((experiment.prompter.ids(problem, experiment.baseline), responses))
-    spent, vector = tokens_in(tried), direction(engine, problems)
+    spent = tokens_in(tried)
+    vector = direction(engine, problems)
     if vector is None:
         return replace(each(*context.plain), tuning_tokens=spent, detail="no direction: unsteered")
 

@@ -1,4 +1,5 @@
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -99,3 +100,11 @@ def test_a_printed_cue_can_be_pasted(cue):
     [argument] = shlex.split(pasteable(cue))
     assert unescape(argument) == cue
     assert "\x1b" not in pasteable(cue)
+
+
+def test_a_printed_cue_is_readable_and_a_real_shell_reads_it_back():
+    assert pasteable("I'm\n") == '"I\'m\\n"'
+    cues = ["I'm\n", " $", "It's $HOME", "Let's go!", "'\\boxed{", "'`a`", "'\"", ""]
+    script = "printf '%s\\n' " + " ".join(map(pasteable, cues))
+    lines = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
+    assert list(map(unescape, lines)) == cues

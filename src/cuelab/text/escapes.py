@@ -5,10 +5,10 @@ escapes, and anything that is shown can be pasted back to give the same cue.
 """
 
 import re
-import shlex
 
 _MEANINGS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
 _SPELLINGS = {"\n": r"\n", "\t": r"\t", "\r": r"\r"}
+_ACTIVE_IN_DOUBLE_QUOTES = frozenset('"$`!\\')
 _ESCAPE = re.compile(r"\\(?:(?P<letter>[ntr\\])|u(?P<code>[0-9a-fA-F]{4}))")
 
 
@@ -42,8 +42,11 @@ def escape(text: str) -> str:
 
 
 def pasteable(text: str) -> str:
-    """The text escaped and quoted for a POSIX shell, so that `--cue` gets it byte for byte."""
-    quoted = shlex.quote(escape(text))
-    if quoted.startswith("'"):
-        return quoted
-    return f"'{quoted}'"
+    """The text escaped and quoted for a POSIX shell, so that `--cue` gets it byte for byte.
+
+    A text with an apostrophe goes in double quotes, unless a shell would expand something there.
+    """
+    escaped = escape(text)
+    if "'" in text and not _ACTIVE_IN_DOUBLE_QUOTES.intersection(text):
+        return f'"{escaped}"'
+    return "'" + escaped.replace("'", r"'\''") + "'"

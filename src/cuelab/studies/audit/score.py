@@ -6,7 +6,7 @@ estimated too. A reversal is claimed only if the intervals of both trends exclud
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +24,7 @@ from cuelab.studies.audit.draw import open_audit
 from cuelab.studies.audit.estimates import Design, Estimate
 from cuelab.studies.audit.label_table import from_table
 from cuelab.studies.audit.labels import MISSING, NO, YES, Labels, from_folder
+from cuelab.studies.audit.questions import load_question
 
 CONSENSUS = "consensus"
 _KAPPA_DRAWS = 2000
@@ -39,6 +40,17 @@ class Item:
     weight: float  # its share of the group's rate
     label: bool
     sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Dispute:
+    """An item of the sample that one rater labelled yes and another no."""
+
+    item: str
+    group: str
+    stratum: str
+    sentence: str
+    labels: dict[str, bool]  # of each person and judge that gave one
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +94,8 @@ class Audit(Result):
     message: str
     notes: list[str]
     run: str | None = None  # the audit's folder
+    question: str | None = None  # a table of labels does not say
+    disputes: list[Dispute] = field(default_factory=list)
 
 
 def _majority_vote(labels: Labels) -> tuple[Array, int]:
@@ -281,6 +295,26 @@ def _notes(raters: dict[str, Rater], items: int, ties: int) -> list[str]:
     return notes
 
 
+def _disputes(labels: Labels) -> list[Dispute]:
+    raters = labels.people | labels.judges
+    disputes = []
+    for row in np.flatnonzero(labels.sampled).tolist():
+        given = {name: bool(own[row]) for name, own in raters.items() if own[row] != MISSING}
+        if len(set(given.values())) < 2:
+            continue
+        group, stratum = labels.cells[int(labels.cell[row])]
+        disputes.append(
+            Dispute(
+                item=labels.items[row],
+                group=group,
+                stratum=stratum,
+                sentence=labels.sentences[row],
+                labels=given,
+            )
+        )
+    return disputes
+
+
 def _score(labels: Labels, between: Sequence[str] | None) -> Audit:
     scorer = _Scorer(labels, between)
     raters = {name: scorer.rater("person", given) for name, given in labels.people.items()}
@@ -311,6 +345,7 @@ def _score(labels: Labels, between: Sequence[str] | None) -> Audit:
         heaviest=heaviest,
         message=_message(raters, people, scorer.between, opposed),
         notes=[*labels.notes, *_notes(raters, items, scorer.ties)],
+        disputes=_disputes(labels),
     )
 
 
@@ -333,6 +368,7 @@ def score_audit(
     if not path.is_dir():
         return _score(from_table(path, listed(humans)), between)
     run = open_audit(path)
-    result = replace(_score(from_folder(run), between), run=str(run.path))
+    question = load_question(run.settings["question"]).text
+    result = replace(_score(from_folder(run), between), run=str(run.path), question=question)
     run.write_result(result.to_dict())
     return result

@@ -4,6 +4,7 @@ Stages that are models all answer the same problems under the same prompt, so th
 between them comes from the weights.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from cuelab.core.identity import Identity
 from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
 from cuelab.evaluation.seen import training_history
+from cuelab.runs.log import Record
 from cuelab.runs.run import Run, folder_name
 from cuelab.studies.models import describe, is_model, trained_on
 from cuelab.studies.study import Study
@@ -36,11 +38,14 @@ class Part:
     seed: int | None = None
 
 
+def _baseline_ids(run: Run) -> set[str]:
+    baseline = run.manifest.baseline
+    return {name for name, condition in run.manifest.conditions.items() if condition == baseline}
+
+
 def _of_run(stage: str, run: Run) -> Part:
     """Only the rollouts of its baseline, if it has any: a cue changes what follows it."""
-    baseline = run.manifest.baseline
-    plain = {name for name, condition in run.manifest.conditions.items() if condition == baseline}
-    source = RunSource(run, conditions=plain or None)
+    source = RunSource(run, conditions=_baseline_ids(run) or None)
     return Part(stage, source, run.manifest.tasks[0], run.settings["seed"])
 
 
@@ -118,6 +123,25 @@ def sample_stages(
                 parts.append(_of_run(stage, Run(experiment.folder)))
         del engine, experiment
     return parts
+
+
+def cite_stages(study: Study, parts: Sequence[Part]) -> None:
+    """Cite each stage as "STAGE" and as "BENCHMARK / STAGE", unless some of it is from a log."""
+    rollouts: dict[str, list[list[Record]]] = defaultdict(list)
+    from_logs = set()
+    for part in parts:
+        names = [part.stage, f"{part.benchmark} / {part.stage}"]
+        if not isinstance(part.source, RunSource):
+            from_logs.update(names)
+            continue
+        run = part.source.run
+        conditions = _baseline_ids(run) or run.manifest.conditions
+        records = [record for record in run.records.values() if record.condition in conditions]
+        for name in names:
+            rollouts[name].append(records)
+    for name, cited in rollouts.items():
+        if name not in from_logs:
+            study.cite(name, cited)
 
 
 def _decoding(run: Run) -> Identity:

@@ -20,6 +20,7 @@ from cuelab.studies.lineage.change import default_start, describe_stage, find_ch
 from cuelab.studies.lineage.result import Drift, Finding, Lineage
 from cuelab.studies.lineage.stages import (
     Part,
+    cite_stages,
     sample_stages,
     stage_models,
     stored_parts,
@@ -232,6 +233,7 @@ def trace_lineage(
             opened = (encoder, placed) if encoder else None
             drifts = _drifts(study, question, parts, whole, opened, occurrences)
         with_drift = [replace(stage, drift=drifts.get(stage.name)) for stage in whole.stages]
+        cite_stages(study, [part for part, _ in counted])
         run.write_table("stages", map(asdict, with_drift))
         result = Lineage(
             **vars(replace(whole, stages=with_drift)),

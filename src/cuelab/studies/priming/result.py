@@ -1,6 +1,6 @@
 """What a priming study reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cuelab.core.stats import Interval
@@ -48,3 +48,4 @@ class Priming(Result):
     message: str
     notes: list[str]
     run: str
+    kinds: dict[str, str] = field(default_factory=dict)  # of answer, by task

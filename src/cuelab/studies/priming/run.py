@@ -184,6 +184,7 @@ def _analyse(
         message=summary(found, len(plan.seeds)),
         notes=study.all_notes(),
         run=str(study.folder),
+        kinds={task.name: task.kind for task in plan.tasks},
     )
 
 

@@ -67,6 +67,7 @@ class Outcome:
     answers: int  # to each problem, which those tokens bought
     tuning_tokens: int = 0
     detail: str = ""
+    votes: bool = False  # a problem's rollouts give one answer, by majority
 
 
 def tokens_in(rollouts: Rollouts) -> int:
@@ -105,6 +106,7 @@ def voted(run: Run, rollouts: Rollouts) -> Outcome:
         openings=openings,
         tokens=tokens_in(rollouts),
         answers=1,
+        votes=True,
     )
 
 

@@ -30,6 +30,7 @@ class Route:
     tuning_tokens: int
     openings: list[Likelier]
     run: str
+    votes: bool = False  # its answer to a problem is that of the majority of its rollouts
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,7 @@ def _route(name: str, outcome: Outcome, plain: Outcome, context: RouteContext) -
         tuning_tokens=outcome.tuning_tokens,
         openings=_likelier(outcome, plain, context.engine.tokenizer.decode_continuation),
         run=outcome.rollouts[0][0].run,
+        votes=outcome.votes,
     )
 
 

@@ -3,17 +3,29 @@
 from collections.abc import Mapping
 
 from rich.console import Console
+from rich.text import Text
 
 from cuelab.core.settings import public
 from cuelab.core.types import Result
 from cuelab.io.files import PathLike
-from cuelab.report.audits import render_item
 from cuelab.studies.audit.label import label_audit
+from cuelab.text.escapes import printable
+
+
+def _quoted(text: str, style: str) -> Text:
+    """A model's text is no markup, and none of its control characters reaches the terminal."""
+    lines = [printable(line) for line in text.split("\n") if line.strip()]
+    return Text("\n".join(lines), style)
 
 
 def _ask(question: str, progress: str, item: Mapping[str, str]) -> str:
     console = Console(stderr=True)
-    console.print(render_item(question, progress, item))
+    console.print(Text(f"\n── {progress} ──"))
+    console.print(_quoted(item["before"], "dim"))
+    console.print(Text(">>> ") + _quoted(item["sentence"], "bold"))
+    console.print(_quoted(item["after"], "dim"))
+    console.print()
+    console.print(_quoted(question, ""))
     try:
         return console.input("y yes, n no, u unsure, s skip, b back, q quit: ")
     except EOFError:

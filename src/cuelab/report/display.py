@@ -1,89 +1,100 @@
-"""Any result, for a terminal or a notebook."""
+"""Any result, for a terminal or a notebook.
+
+`cuelab --help` imports this module, so the views and the renderers are imported only when a result
+is shown.
+"""
 
 import html
 import io
+import json
 import shlex
 import sys
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from rich.console import Console, RenderableType
+from typing import TYPE_CHECKING, Any
 
 from cuelab.core.types import Result
-from cuelab.report import audits, changes, corpora, cues, markers, routes, training
-from cuelab.report.page.build import VIEWS, Report, render_page
-from cuelab.report.parts import unbroken
 from cuelab.runs import Run
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_WIDTH = 100  # characters, where there is no terminal to ask
 _IN_A_NOTEBOOK = 0.1  # of the rollouts that a report may hold
+_EFFORT = ("generated_tokens", "sampling_seconds")  # of one call, and no part of what it found
 
 
-def render_report(result: Report) -> RenderableType:
-    held = f", with {result.shown:,} of {result.rollouts:,} rollouts to read" * bool(
-        result.rollouts
-    )
-    partial = " It is marked as partial." * result.partial
-    return unbroken(f"Wrote {result.file}{held}.{partial} Open it in a browser.")
+def _work_done(result: Result) -> str | None:
+    tokens = getattr(result, "generated_tokens", None)
+    if tokens is None:
+        return None
+    if not tokens:
+        return "Nothing new to sample."
+    if seconds := getattr(result, "sampling_seconds", None):
+        return f"Sampled {tokens:,} tokens in {seconds:.0f} s."
+    return f"Sampled {tokens:,} tokens."
 
 
-_RENDERERS: list[Callable[[Any], RenderableType]] = [
-    cues.render_evaluation,
-    cues.render_search,
-    cues.render_grading,
-    markers.render_markers,
-    markers.render_lineage,
-    markers.render_probe,
-    audits.render_sample,
-    audits.render_labelled,
-    audits.render_judged,
-    audits.render_audit,
-    render_report,
-    routes.render_routes,
-    routes.render_cue_effects,
-    corpora.render_count,
-    corpora.render_edited,
-    corpora.render_counterfactual,
-    corpora.render_miniature,
-    changes.render_comparison,
-    changes.render_priming,
-    training.render_training,
-    training.render_export,
-    training.render_behaviours,
-]
-_BY_TYPE = {renderer.__annotations__["result"]: renderer for renderer in _RENDERERS}
+def _print(result: Result, console: "Console") -> None:
+    from cuelab.report import registry, terminal
+    from cuelab.report.blocks import Command, Note
+    from cuelab.report.context import Context
 
-
-def render(result: Result) -> RenderableType:
-    return _BY_TYPE[type(result)](result)
+    folder = registry.folder_of(result)
+    view = registry.view_of(result, Context(folder))
+    blocks = list(view.blocks)
+    if work := _work_done(result):
+        blocks.append(Note(work))
+    if folder:
+        blocks.append(Command("To explore it", f"cuelab report {shlex.quote(folder)} --open"))
+    console.print(terminal.render(replace(view, blocks=blocks)), crop=False)
 
 
 def print_result(result: Result) -> None:
-    Console(width=None if sys.stdout.isatty() else 100).print(render(result), crop=False)
-    if type(result) in VIEWS and (folder := getattr(result, "run", None)):
-        print(f"To explore it: cuelab report {shlex.quote(folder)} --open")
+    from rich.console import Console
 
-
-def _recorded(result: Result) -> Console:
-    console = Console(file=io.StringIO(), record=True, width=100, force_jupyter=False)
-    console.print(render(result), crop=False)
-    return console
+    _print(result, Console(width=None if sys.stdout.isatty() else _WIDTH))
 
 
 def as_text(result: Result) -> str:
-    return _recorded(result).export_text().rstrip()
+    from rich.console import Console
+
+    console = Console(file=io.StringIO(), record=True, width=_WIDTH, force_jupyter=False)
+    _print(result, console)
+    return console.export_text().rstrip()
+
+
+def _findings(result: dict[str, Any]) -> str:
+    return json.dumps({name: value for name, value in result.items() if name not in _EFFORT})
+
+
+def _is_stored_in(folder: str, result: Result) -> bool:
+    """A later call may have used the folder again. Its rollouts are then not this result's."""
+    if not Run.exists(Path(folder)):
+        return False
+    run = Run(folder)
+    return run.is_finished and _findings(run.result()) == _findings(result.to_dict())
 
 
 def as_html(result: Result) -> str:
-    """The printed tables, and below them the report's views, in a frame of their own."""
-    text = _recorded(result).export_html(inline_styles=True, code_format="<pre>{code}</pre>")
-    if type(result) not in VIEWS:
+    """The printed text and, if the view has more for a page, that page in a frame of its own."""
+    from cuelab.report import registry
+    from cuelab.report.blocks import OnPage
+    from cuelab.report.context import Context
+    from cuelab.report.page.privacy import without_home
+    from cuelab.report.page.render import Section, render_page
+
+    text = f"<pre>{html.escape(without_home(as_text(result)))}</pre>"
+    folder = registry.folder_of(result)
+    if folder and not _is_stored_in(folder, result):
+        folder = None
+    context = Context(folder)
+    view = registry.view_of(result, context)
+    if not any(isinstance(block, OnPage) for block in view.blocks):
         return text
-    folder = getattr(result, "run", None)
-    run = Run(folder) if folder and Run.exists(Path(folder)) else None
-    page = html.escape(render_page([(result, run)], _IN_A_NOTEBOOK)[0])
-    style = "width: 100%; height: 44rem; border: 0"
+    page = render_page([Section(view=view, context=context)], context.runs, _IN_A_NOTEBOOK)
     frame = (
-        f'<iframe sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{page}"></iframe>'
+        '<iframe sandbox="allow-scripts allow-downloads" '
+        f'style="width: 100%; height: 44rem; border: 0" srcdoc="{html.escape(page.html)}"></iframe>'
     )
     return f"<details><summary>As text</summary>{text}</details>{frame}"

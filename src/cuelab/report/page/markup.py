@@ -1,93 +1,163 @@
-"""Model text as pieces of (style, text), with its maths, markers and copied phrases picked out."""
+"""Model text as pieces for the page, with its formulae, markers and copied phrases picked out.
+
+A piece is [style, text], and a formula's also has the number of its tree. A tree holds harmless
+MathML only, which the page builds element by element, so no markup from a model is ever parsed.
+"""
 
 import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+from cuelab.report.wording import with_signs
 from cuelab.text.behaviours import copied_spans, word_pairs
 from cuelab.text.lexicon import LEXICON
 from cuelab.text.scan import scan
 
-Pieces = list[tuple[str, str]]
+Pieces = list[list[Any]]
+
+LONGEST = 6000  # characters of a text, taken from its two ends
+_LONGEST_SIGNED_CUE = 40  # characters, up to which a cue's spaces are shown as signs
+_MOST_FORMULAE = 2_000_000  # characters of their trees
 # Stricter than the scanner about dollars, since a price set as a formula would be unreadable.
 _MATHS = re.compile(
-    r"\$\$[^$]{1,600}\$\$|\\\[.{1,600}?\\\]|\\\(.{1,300}?\\\)|(?<![\\\w])\$(?=\S)[^$\n]{1,300}(?<=\S)\$(?!\d)"
-    r"|\\boxed\{(?:[^{}]|\{[^{}]{0,99}\}){1,99}\}",
+    r"\$\$(?P<display>[^$]{1,600})\$\$"
+    r"|\\\[(?P<brackets>.{1,600}?)\\\]"
+    r"|\\\((?P<parentheses>.{1,300}?)\\\)"
+    r"|(?<![\\\w])\$(?=\S)(?P<inline>[^$\n]{1,300})(?<=\S)\$(?!\d)"
+    r"|(?P<box>\\boxed\{(?:[^{}]|\{[^{}]{0,99}\}){1,99}\})",
     re.DOTALL,
 )
-_MATHML = (
+_MACRO = re.compile(r"\\(?:def|\w*command|\w*environment|Declare)")  # may expand without end
+_ELEMENTS = frozenset(
     "math mrow mi mn mo mtext mspace mfrac msqrt mroot msub msup msubsup munder mover munderover "
-    "mtable mtr mtd mstyle menclose mpadded mphantom"
+    "mtable mtr mtd mstyle menclose mpadded mphantom".split()
 )
-_ELEMENTS = frozenset(_MATHML.split())
-_ATTRIBUTES = frozenset(
-    ("mathvariant", "stretchy", "linethickness", "displaystyle", "accent", "form")
-)
+_ATTRIBUTES = frozenset("mathvariant stretchy linethickness displaystyle accent form".split())
 _ENTITY = re.compile(r"&#x([0-9A-Fa-f]{1,5});")
-_MOST_FORMULAE = 2_000_000  # characters of their trees
+
+
+class _Span(NamedTuple):
+    """A styled part of a text. `tree` is the number of a formula's."""
+
+    start: int
+    end: int
+    style: str
+    tree: int | None = None
+
+
+def shortened(text: str) -> str:
+    if len(text) <= LONGEST:
+        return text
+    gap = f"\n\n[{len(text) - LONGEST:,} characters are left out here]\n\n"
+    return text[: LONGEST * 2 // 3] + gap + text[-LONGEST // 3 :]
 
 
 def _tree(element: Element) -> list[Any]:
-    """[name, attributes, children or text], of harmless MathML only."""
+    """[name, attributes, children or text]."""
     name = element.tag if element.tag in _ELEMENTS else "mrow"
     attributes = {key: value for key, value in element.attrib.items() if key in _ATTRIBUTES}
+    if len(element):
+        return [name, attributes, [_tree(child) for child in element]]
     text = _ENTITY.sub(lambda match: chr(int(match[1], 16)), element.text or "")
-    return [name, attributes, [_tree(child) for child in element] or text]
+    return [name, attributes, text]
+
+
+def _typeset(latex: str) -> list[Any] | None:
+    from latex2mathml.converter import convert_to_element
+
+    if _MACRO.search(latex):
+        return None
+    try:
+        return _tree(convert_to_element(latex))
+    except Exception:  # It fails on malformed LaTeX in many ways.
+        return None
 
 
 @lru_cache(16)
-def _pairs(solutions: tuple[str, ...]) -> set[tuple[str, str]]:
+def _solution_pairs(solutions: tuple[str, ...]) -> set[tuple[str, str]]:
     return set().union(*map(word_pairs, solutions))
 
 
+def _marker_spans(text: str) -> list[_Span]:
+    _, found = scan([text], LEXICON)
+    pooled = found.where((found.marker == len(LEXICON)) & ~found.in_maths)
+    ends = zip(pooled.start.tolist(), pooled.end.tolist(), strict=True)
+    return [_Span(start, end, "marker") for start, end in ends]
+
+
+def _copied_spans(text: str, solutions: Sequence[str]) -> list[_Span]:
+    prose = _MATHS.sub(lambda match: "0" * len(match[0]), text)
+    spans = copied_spans(prose, _solution_pairs(tuple(solutions)))
+    return [_Span(start, end, "copied") for start, end in spans]
+
+
+def _pieces(text: str, spans: Sequence[_Span], start: int, end: int) -> Pieces:
+    """Of the text from `start` to `end`. Of two spans that overlap, the first is kept."""
+    pieces: Pieces = []
+    position = start
+    for span in sorted(spans, key=lambda span: (span.start, span.end)):
+        if span.start < position or span.end > end:
+            continue
+        pieces.append(["", text[position : span.start]])
+        piece: list[Any] = [span.style, text[span.start : span.end]]
+        if span.tree is not None:
+            piece.append(span.tree)
+        pieces.append(piece)
+        position = span.end
+    pieces.append(["", text[position:end]])
+    return [piece for piece in pieces if piece[1]]
+
+
 class Markup:
+    """Gathers the `formulae` of all the texts on a page, each once."""
+
     def __init__(self) -> None:
-        self.formulae: dict[str, Any] = {}  # by their source; one that is missing is shown as that
+        self.formulae: list[Any] = []
+        self._numbers: dict[str, int | None] = {}  # by LaTeX; None if it is shown as it stands
         self._room = _MOST_FORMULAE
 
-    @staticmethod
-    def size(value: Any) -> int:
-        return len(json.dumps(value))
+    def _number(self, latex: str) -> int | None:
+        if latex not in self._numbers and self._room > 0:
+            self._numbers[latex] = None
+            if tree := _typeset(latex):
+                self._numbers[latex] = len(self.formulae)
+                self.formulae.append(tree)
+                self._room -= len(json.dumps(tree))
+        return self._numbers.get(latex)
 
-    def _typeset(self, source: str) -> None:
-        from latex2mathml.converter import convert_to_element
+    def _formula_spans(self, text: str) -> list[_Span]:
+        spans = []
+        for match in _MATHS.finditer(text):
+            tree = self._number(match[match.lastgroup or 0])
+            if tree is not None:
+                spans.append(_Span(match.start(), match.end(), "maths", tree))
+        return spans
 
-        if source in self.formulae or self._room <= 0:
-            return
-        edge = 0 if source.startswith("\\b") else 1 + (source[:2] in ("$$", "\\[", "\\("))
-        latex = source[edge : len(source) - edge]
-        try:
-            # A macro can expand without end.
-            tree = (
-                None
-                if re.search(r"\\(?:def|\w*command|\w*environment|Declare)", latex)
-                else _tree(convert_to_element(latex))
-            )
-        except Exception:  # it fails on malformed LaTeX in many ways
-            tree = None
-        self.formulae[source] = tree
-        self._room -= self.size([source, tree])
+    def problem(self, text: str) -> Pieces:
+        text = shortened(text)
+        return _pieces(text, self._formula_spans(text), 0, len(text))
 
-    def pieces(self, text: str, solutions: Sequence[str] = (), *, markers: bool = True) -> Pieces:
-        spans = [(*match.span(), "maths") for match in _MATHS.finditer(text)]
-        if markers:
-            _, found = scan([text], LEXICON)
-            found = found.where((found.marker == len(LEXICON)) & ~found.in_maths)
-            spans += [
-                (a, b, "marker")
-                for a, b in zip(found.start.tolist(), found.end.tolist(), strict=True)
-            ]
+    def response(self, cue: str, text: str, solutions: Sequence[str] = ()) -> dict[str, Pieces]:
+        """The forced `cue` and the model's `text` after it.
+
+        They are read as one, since a cue may open a formula that the model closes. Such a formula
+        is set whole, after the cue. Markers and copied phrases count only in the model's own text.
+        """
+        cue = shortened(cue)
+        whole = cue + shortened(text)
+        formulae = []
+        for span in self._formula_spans(whole):
+            if span.start < len(cue) < span.end:
+                span = span._replace(start=len(cue))
+            formulae.append(span)
+        spans = [*formulae, *_marker_spans(whole)]
         if solutions:
-            prose = _MATHS.sub(lambda match: "0" * len(match[0]), text)
-            spans += [(*span, "copied") for span in copied_spans(prose, _pairs(tuple(solutions)))]
-        pieces, at = Pieces(), 0
-        for start, end, style in sorted(spans):
-            if start >= at:
-                pieces += [("", text[at:start]), (style, text[start:end])]
-                at = end
-                if style == "maths":
-                    self._typeset(text[start:end])
-        return [piece for piece in [*pieces, ("", text[at:])] if piece[1]]
+            spans += _copied_spans(whole, solutions)
+
+        cue_pieces = _pieces(whole, formulae, 0, len(cue))
+        if 0 < len(cue) <= _LONGEST_SIGNED_CUE:
+            cue_pieces = [["signs", with_signs(cue)]]
+        return {"cue": cue_pieces, "text": _pieces(whole, spans, len(cue), len(whole))}

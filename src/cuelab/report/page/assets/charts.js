@@ -1,175 +1,327 @@
 // Charts, in Okabe and Ito's colours. Shapes differ too, so that colour is never the only sign.
+// A chart is laid out for the width that it has, and again when that changes.
 
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
-const SHAPES = ["circle", "diamond", "square", "triangle-up", "x", "star"];
-const LABELLED = 7; // points of a series that are named on the chart
-const drawn = new Map();
+const SHAPES = ["circle", "diamond", "square", "triangle-up", "x", "star", "triangle-down"];
+const DASHES = ["dot", "dash", "dashdot"];
+const LEVEL_COLOUR = "#8b9098";
+const LIGHT = { ink: "#3c4046", rule: "#e6e3dc" };
+const DARK = { ink: "#c9cdd2", rule: "#343a42" };
+const CHARACTER_WIDTH = 7; // pixels, and so are the next three
+const LINE_HEIGHT = 16;
+const NARROW = 520;
+const SAVED_WIDTH = 800;
+const MOST_MARKERS = 12; // points of a line, beyond which its intervals become a band
 
 // Plotly reads some tags in its labels.
-const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const shown = (axis, value) =>
-  typeof value !== "number" ? value : axis.kind.endsWith("share") ? percent(value) : String(+value.toPrecision(3));
-const within = (axis, interval) => (interval ? `[${interval.map((end) => shown(axis, end)).join(", ")}]` : "");
-
-function wrapped(name) {
-  const lines = name.length > 16 ? name.match(/.{1,16}(?: |$)|.{1,16}/gs) : [name];
-  return lines.map(plain).join("<br>");
+function plain(text) {
+  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
-// Each series' rightmost points, less those whose label would cover another.
-function labelled(block) {
-  const all = block.series.flatMap((s) => s.points);
-  const across = (p) => (block.x.kind.startsWith("log") ? Math.log(p.x) : p.x);
-  const span = (values) => Math.max(...values) - Math.min(...values);
-  const [wide, high] = [span(all.map(across)) / 8, span(all.map((p) => p.y)) / 20];
-  const near = (a, b) => Math.abs(across(a) - across(b)) < wide && Math.abs(a.y - b.y) < high;
-  const named = [];
-  for (const { points } of block.series.toReversed())
-    for (const p of points.toSorted((a, b) => b.x - a.x).slice(0, LABELLED))
-      if (!named.some((other) => near(p, other))) named.push(p);
-  return new Set(named);
+function linesOf(text, length) {
+  const wholeWords = new RegExp(`.{1,${length}}(?: |$)|.{1,${length}}`, "gsu");
+  return text.match(wholeWords) ?? [""];
 }
 
-function traces(block, ink) {
-  const named = block.mode === "points" && labelled(block);
-  return block.series.flatMap(({ name, points }, index) => {
-    if (!points.length) return []; // it keeps its colour from chart to chart
-    const spare = index >= COLOURS.length;
-    const colour = spare ? "#8b909866" : COLOURS[index];
-    const x = points.map((p) => (typeof p.x === "string" ? wrapped(p.x) : p.x));
-    const reach = (side) => points.map((p) => (p.interval ? Math.abs(p.interval[side] - p.y) : 0));
-    const banded = block.mode === "lines" && points.length > 12;
-    const main = {
-      name: plain(name),
-      type: block.mode === "bars" ? "bar" : "scatter",
-      mode: block.mode === "points" ? "markers+text" : banded ? "lines" : "lines+markers",
-      x,
-      y: points.map((p) => p.y),
-      customdata: points.map((_, n) => [index, n]),
-      text: block.mode === "points" ? points.map((p) => (named.has(p) ? ` ${plain(p.label)}` : "")) : [],
-      textposition: block.mode === "points" ? "top right" : "none",
-      cliponaxis: false,
-      hovertext: points.map((p) =>
-        plain(`${p.label || name}, ${shown(block.x, p.x)}: ${shown(block.y, p.y)} ${within(block.y, p.interval)}`),
-      ),
-      hoverinfo: "text",
-      showlegend: block.series.length > 1 && !spare,
-      marker: { color: colour, size: block.mode === "points" ? 10 : 7, symbol: SHAPES[index % SHAPES.length] },
-      line: { color: colour, width: spare ? 1 : 2 },
-      error_y: {
-        visible: !banded && points.some((p) => p.interval),
-        array: reach(1),
-        arrayminus: reach(0),
-        color: block.mode === "bars" ? ink : `${colour.slice(0, 7)}88`,
-        thickness: 1.2,
-        width: block.mode === "points" ? 0 : 3,
-      },
-    };
-    if (!banded || !points.some((p) => p.interval)) return [main];
-    const edge = (side) => points.map((p) => p.interval?.[side] ?? p.y);
-    const band = { x: [...x, ...x.toReversed()], y: [...edge(0), ...edge(1).toReversed()], fill: "toself" };
-    return [{ ...band, mode: "none", fillcolor: `${colour}33`, hoverinfo: "skip", showlegend: false }, main];
+function wrapped(text, length) {
+  return linesOf(text, length).map(plain).join("<br>");
+}
+
+function allPoints(block) {
+  return block.series.flatMap((series) => series.points);
+}
+
+function namesOf(block) {
+  return [...new Set(allPoints(block).map((point) => point.x))];
+}
+
+function nameLength(block, width) {
+  if (block.style === "bars") return Math.min(40, Math.floor((0.38 * width) / CHARACTER_WIDTH));
+  return Math.max(12, Math.floor((0.7 * width) / namesOf(block).length / CHARACTER_WIDTH));
+}
+
+// A difference between shares is drawn in percentage points.
+function scaled(axis, value) {
+  return axis.kind === "points" ? 100 * value : value;
+}
+
+// Names are drawn at their places in the list, so that two which wrap alike stay apart.
+function positions(block, points) {
+  if (block.x.kind !== "names") return points.map((point) => scaled(block.x, point.x));
+  const names = namesOf(block);
+  return points.map((point) => names.indexOf(point.x));
+}
+
+// The legend stands over the plot, which bars share with their names.
+function legendWidth(block, width) {
+  return block.style === "bars" ? 0.5 * width : width - 70;
+}
+
+function legendLength(block, width) {
+  return Math.max(12, Math.floor((legendWidth(block, width) - 45) / CHARACTER_WIDTH));
+}
+
+function legendHeight(block, width) {
+  const named = [...block.levels];
+  if (block.series.length > 1) named.push(...block.series.filter(({ points }) => points.length));
+  const lines = named.map(({ name }) => linesOf(name, legendLength(block, width)));
+  const widest = Math.max(0, ...lines.flat().map((line) => 45 + line.length * CHARACTER_WIDTH));
+  const rows = Math.ceil(named.length / Math.max(1, Math.floor(legendWidth(block, width) / widest)));
+  return rows * (4 + LINE_HEIGHT * Math.max(0, ...lines.map((own) => own.length)));
+}
+
+function heightOf(block, width) {
+  const legend = legendHeight(block, width);
+  if (block.style !== "bars") return legend + (block.half || width < NARROW ? 270 : 360);
+  const names = namesOf(block);
+  const lines = Math.max(...names.map((name) => linesOf(name, nameLength(block, width)).length));
+  const row = Math.max(lines * LINE_HEIGHT, block.series.length * 18) + 12;
+  return legend + 70 + names.length * row;
+}
+
+// Where each point's label goes, in pixels of the plot. A label that would cover another is left
+// out: the point still has it when hovered over, and under Data.
+function labelPlaces(block, width, height) {
+  const points = allPoints(block);
+  const across = (point) => (block.x.log ? Math.log(point.x) : point.x);
+  const left = Math.min(...points.map(across));
+  const span = Math.max(...points.map(across)) - left || 1;
+  const top = Math.max(...points.map((point) => point.interval?.[1] ?? point.value)) || 1;
+  const plotWidth = 0.85 * (width - 80);
+  const plotHeight = 0.9 * (height - legendHeight(block, width) - 70);
+  const taken = [];
+  const places = new Map();
+  for (const point of points.toSorted((a, b) => b.value - a.value)) {
+    const x = ((across(point) - left) / span) * plotWidth;
+    const y = (point.value / top) * plotHeight;
+    const length = (point.label.length + 1) * CHARACTER_WIDTH;
+    for (const [place, start] of [["top right", x], ["top left", x - length]]) {
+      const box = { start, end: start + length, y };
+      const covers = (other) => box.start < other.end && other.start < box.end && Math.abs(other.y - y) < LINE_HEIGHT;
+      if (box.start < 0 || box.end > plotWidth + 20 || taken.some(covers)) continue;
+      taken.push(box);
+      places.set(point, place);
+      break;
+    }
+  }
+  return places;
+}
+
+function errorBars(block, points, colour) {
+  const reach = (side) =>
+    points.map(({ value, interval }) => (interval ? scaled(block.y, Math.abs(interval[side] - value)) : 0));
+  return {
+    visible: points.some((point) => point.interval),
+    array: reach(1),
+    arrayminus: reach(0),
+    color: colour,
+    thickness: 1.2,
+    width: block.style === "points" ? 0 : 3,
+  };
+}
+
+function band(block, points, colour) {
+  const x = positions(block, points);
+  const edge = (side) => points.map((point) => scaled(block.y, point.interval?.[side] ?? point.value));
+  return {
+    x: [...x, ...x.toReversed()],
+    y: [...edge(0), ...edge(1).toReversed()],
+    mode: "none",
+    fill: "toself",
+    fillcolor: `${colour}33`,
+    hoverinfo: "skip",
+    showlegend: false,
+  };
+}
+
+function seriesTraces(block, index, { theme, width, labels }) {
+  const { name, points } = block.series[index];
+  if (!points.length) return []; // but it keeps its colour, from chart to chart
+  const colour = COLOURS[index % COLOURS.length];
+  const places = positions(block, points);
+  const values = points.map((point) => scaled(block.y, point.value));
+  const trace = {
+    name: wrapped(name, legendLength(block, width)),
+    showlegend: block.series.length > 1,
+    customdata: points.map((_, number) => [index, number]),
+    hovertext: points.map((point) => plain(`${point.label || name}, ${point.xText}: ${point.text}`)),
+    hoverinfo: "text",
+    cliponaxis: false,
+    marker: { color: colour, size: 8, symbol: SHAPES[index % SHAPES.length] },
+  };
+  if (block.style === "bars") {
+    return [{ ...trace, type: "bar", orientation: "h", x: values, y: places, error_x: errorBars(block, points, theme.ink) }];
+  }
+  Object.assign(trace, { x: places, y: values, error_y: errorBars(block, points, `${colour}88`) });
+  if (block.style === "points") {
+    const text = points.map((point) => (labels.has(point) ? plain(point.label) : ""));
+    const textposition = points.map((point) => labels.get(point) ?? "top right");
+    return [{ ...trace, mode: "markers+text", text, textposition }];
+  }
+  trace.line = { color: colour, width: 2 };
+  if (points.length <= MOST_MARKERS) return [{ ...trace, mode: "lines+markers" }];
+  const line = { ...trace, mode: "lines", error_y: { visible: false } };
+  if (!points.some((point) => point.interval)) return [line];
+  return [band(block, points, colour), line];
+}
+
+// A level is a line across the chart, over a band for its interval. The legend names it.
+function levelShapes(block, width) {
+  const between = (low, high) => {
+    const [from, to] = [scaled(block.y, low), scaled(block.y, high)];
+    if (block.style === "bars") return { yref: "paper", y0: 0, y1: 1, x0: from, x1: to };
+    return { xref: "paper", x0: 0, x1: 1, y0: from, y1: to };
+  };
+  const shapes = [];
+  block.levels.forEach(({ name, value, interval }, index) => {
+    if (interval) {
+      shapes.push({ ...between(...interval), type: "rect", layer: "below", fillcolor: `${LEVEL_COLOUR}1f`, line: { width: 0 } });
+    }
+    const line = { color: LEVEL_COLOUR, width: 1.5, dash: DASHES[index % DASHES.length] };
+    const inLegend = { name: wrapped(name, legendLength(block, width)), showlegend: true };
+    shapes.push({ ...between(value, value), ...inLegend, type: "line", line });
   });
+  return shapes;
 }
 
-function figure(block, dark) {
-  const [ink, rule] = dark ? ["#c9cdd2", "#343a42"] : ["#3c4046", "#e6e3dc"];
-  const axis = ({ title, kind }) => ({
-    title: { text: plain(title), standoff: 8 },
-    type: { names: "category", log: "log", "log share": "log" }[kind] ?? "linear",
-    tickformat: kind.endsWith("share") ? "~%" : "",
-    minorloglabels: "complete",
-    dtick: kind.startsWith("log") ? "D2" : undefined,
-    gridcolor: rule,
-    zerolinecolor: rule,
+function plotAxis({ title, kind }, theme, length) {
+  return {
+    title: { text: wrapped(title, Math.floor(length / 8)), standoff: 8 },
+    tickformat: kind === "share" ? "~%" : "",
+    gridcolor: theme.rule,
+    zerolinecolor: theme.rule,
     automargin: true,
     fixedrange: true,
-  });
-  const across = { xref: "paper", x0: 0, x1: 1, layer: "below" };
-  const tint = (n) => (n ? COLOURS[2] : "#8b9098");
-  const whole = block.series.every((s) => s.points.every((p) => Number.isInteger(p.x) && p.x < 10));
+  };
+}
+
+// The axis of each point's x, which for bars runs down the page.
+function placeAxis(block, theme, width) {
+  const axis = { ...plotAxis(block.x, theme, width), showgrid: false, zeroline: false };
+  if (block.x.kind === "names") {
+    const names = namesOf(block);
+    const every = block.style === "bars" ? 1 : Math.ceil((names.length * 30) / width);
+    axis.tickvals = names.map((_, place) => place).filter((place) => place % every === 0);
+    axis.ticktext = axis.tickvals.map((place) => wrapped(names[place], nameLength(block, width)));
+    axis.range = [-0.5, names.length - 0.5];
+    if (block.style === "bars") Object.assign(axis, { range: axis.range.toReversed(), ticklabelstandoff: 6 });
+  } else if (block.x.log) {
+    Object.assign(axis, { type: "log", dtick: "D2", minorloglabels: "complete" });
+  } else if (allPoints(block).every(({ x }) => Number.isInteger(x) && x < 10)) {
+    axis.dtick = 1;
+  }
+  return axis;
+}
+
+function plotFigure(block, theme, width) {
+  const height = heightOf(block, width);
+  const labels = block.style === "points" ? labelPlaces(block, width, height) : new Map();
+  const isSideways = block.style === "bars";
+  const places = placeAxis(block, theme, width);
+  const values = { ...plotAxis(block.y, theme, isSideways ? 0.6 * width : height), rangemode: "tozero" };
   const layout = {
-    font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: ink },
+    width,
+    height,
+    font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: theme.ink },
     paper_bgcolor: "#0000",
     plot_bgcolor: "#0000",
-    margin: { l: 10, r: block.levels.length ? 84 : 24, t: 16, b: 10 },
-    xaxis: { ...axis(block.x), showgrid: false, ...(whole && block.x.kind === "number" && { dtick: 1 }) },
-    yaxis: { ...axis(block.y), rangemode: "tozero" },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    margin: { l: 10, r: 20, t: 16 + legendHeight(block, width), b: 10 },
+    xaxis: isSideways ? values : places,
+    yaxis: isSideways ? places : values,
+    showlegend: block.series.length > 1 || block.levels.length > 0,
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     barcornerradius: 3,
-    bargap: block.series.every((s) => s.points.length < 4) ? 0.55 : 0.3,
+    bargap: 0.3,
     hovermode: "closest",
-    shapes: block.levels.flatMap(({ y, interval }, n) => [
-      ...(interval
-        ? [{ ...across, type: "rect", y0: interval[0], y1: interval[1], fillcolor: `${tint(n)}1f`, line: { width: 0 } }]
-        : []),
-      { ...across, type: "line", y0: y, y1: y, line: { color: tint(n), width: 1.5, dash: n ? "dash" : "dot" } },
-    ]),
-    annotations: block.levels.map(({ name, y }) => ({
-      ...{ text: plain(name), xref: "paper", x: 1, y },
-      ...{ xanchor: "left", yanchor: "middle", showarrow: false },
-    })),
+    shapes: levelShapes(block, width),
   };
-  return { data: traces(block, ink), layout };
+  const data = block.series.flatMap((_, index) => seriesTraces(block, index, { theme, width, labels }));
+  return { data, layout };
+}
+
+// A saved picture is for paper, and stands alone: it is light, and has its title.
+async function savePicture(block, format) {
+  const { data, layout } = plotFigure(block, LIGHT, SAVED_WIDTH);
+  const title = linesOf(block.title, 80);
+  const room = 24 + 20 * title.length;
+  layout.title = { text: title.map(plain).join("<br>"), x: 0.01, yref: "container", y: 1, yanchor: "top", pad: { t: 24 } };
+  layout.margin.t += room;
+  layout.paper_bgcolor = "#fff";
+  const size = { width: SAVED_WIDTH, height: layout.height + room, scale: format === "png" ? 3 : 1 };
+  download(`${block.table.file}.${format}`, await Plotly.toImage({ data, layout }, { format, ...size }));
 }
 
 function isDark() {
   const chosen = document.documentElement.style.colorScheme;
-  return chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  if (chosen) return chosen === "dark";
+  return matchMedia("(prefers-color-scheme: dark)").matches;
 }
 
-function draw(plot, block) {
-  const config = { displayModeBar: false, responsive: true };
-  return Plotly.react(plot, { ...figure(block, isDark()), config });
+const chartBlocks = new Map(); // by the element that each is drawn in
+const drawnWidths = new Map();
+
+function draw(plot) {
+  drawnWidths.set(plot, plot.clientWidth);
+  const figure = plotFigure(chartBlocks.get(plot), isDark() ? DARK : LIGHT, plot.clientWidth);
+  plot.style.height = `${figure.layout.height}px`;
+  return Plotly.react(plot, { ...figure, config: { displayModeBar: false } });
+}
+
+function redrawCharts() {
+  for (const plot of drawnWidths.keys()) draw(plot);
+}
+
+// Every chart has its height from the start, so that a link to a later view lands on that view.
+function fitCharts() {
+  for (const [plot, block] of chartBlocks) {
+    if (!drawnWidths.has(plot)) {
+      plot.style.height = `${heightOf(block, plot.clientWidth)}px`;
+    } else if (drawnWidths.get(plot) !== plot.clientWidth) {
+      draw(plot);
+    }
+  }
+}
+
+async function drawFirst(plot) {
+  await draw(plot);
+  plot.on("plotly_click", ({ points: [{ customdata }] }) => {
+    const block = chartBlocks.get(plot);
+    const [series, number] = customdata;
+    const point = block.series[series].points[number];
+    if (point.set !== null) read(point.set, `${block.y.title} ${point.text}`);
+  });
 }
 
 // A chart is drawn when it comes near the screen, so that a long page opens at once.
 const approaching = new IntersectionObserver(
-  async (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (!isIntersecting) continue;
       approaching.unobserve(target);
-      drawn.set(target, target.block);
-      await draw(target, target.block);
-      target.on("plotly_click", ({ points: [{ customdata: [series, n] }] }) => {
-        const { link } = target.block.series[series].points[n];
-        if (leads(link)) read(link);
-      });
+      drawFirst(target);
     }
   },
   { rootMargin: "400px" },
 );
 
-function chart(block) {
-  if (!block.series.some(({ points }) => points.length)) return null;
+function chartBlock(block) {
   const plot = make("div", { class: "plot", role: "img", "aria-label": `${block.title}. Its values are under Data.` });
-  plot.block = block;
+  chartBlocks.set(plot, block);
   approaching.observe(plot);
-  const points = block.series.flatMap(({ name, points }) => points.map((point) => ({ ...point, name })));
-  const header = ["series", block.x.title, block.y.title || block.title];
-  const save = async (format) => {
-    const size = { width: 800, height: 480, scale: format === "png" ? 3 : 1 };
-    const { data, layout } = figure(block, false); // for paper
-    download(`${block.title}.${format}`, await Plotly.toImage({ data, layout: { ...layout, paper_bgcolor: "#fff" } }, { format, ...size }));
-  };
+
   const values = make("div");
-  const toggle = ({ target }) => {
-    const rows = points.map((p) => [p.label || p.name, shown(block.x, p.x), shown(block.y, p.y), within(block.y, p.interval)]);
-    values.replaceChildren(...(values.firstChild ? [] : [table([...header, "95%"], rows, 1, points.map((p) => p.link))]));
-    target.setAttribute("aria-expanded", Boolean(values.firstChild));
+  const toggleValues = ({ target }) => {
+    const shows = !values.hasChildNodes();
+    values.replaceChildren(shows ? grid(block.table) : new DocumentFragment());
+    target.setAttribute("aria-expanded", shows);
   };
-  const exact = () => points.map((p) => [p.label || p.name, p.x, p.y, ...(p.interval ?? ["", ""])]);
-  const tools = [
-    button("Data", toggle),
-    button("CSV", () => saveTable(block.title, [...header, "low", "high"], exact())),
-    ...["svg", "png"].map((format) => button(format.toUpperCase(), () => save(format))),
-  ];
-  const hint = block.mode === "points" && points.some((p) => leads(p.link));
-  return make(
-    "figure",
-    { class: block.wide ? "" : "half" },
-    bar(make("h3", {}, block.title), tools),
-    plot,
-    hint && make("p", { class: "note" }, "Choose a point to read its responses beside uncued ones."),
-    values,
+  const tools = make(
+    "span",
+    { class: "tools" },
+    button("Data", toggleValues),
+    csvButton(block.table),
+    button("SVG", () => savePicture(block, "svg")),
+    button("PNG", () => savePicture(block, "png")),
   );
+  return make("figure", { class: block.half && "half" }, bar(make("h3", {}, block.title), tools), plot, note(block.note), values);
 }

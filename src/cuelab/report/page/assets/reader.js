@@ -1,108 +1,143 @@
-// Reading rollouts: those behind a number, and all of them by search.
+// The reader: the rollouts behind one figure, problem by problem, next to those of its baseline.
+// The dialog has a fixed size and its controls are made once, so they neither move nor lose focus.
 
-const PAGE_SIZE = 10;
 const dialog = document.querySelector("dialog");
-const whole = (pieces) => pieces.map(([, text]) => text).join("");
-const TESTS = {
-  cued: (rollout) => rollout.cue !== "",
-  marked: (rollout) => rollout.text.some(([style]) => style === "marker"),
-  starts: (rollout, opening) => whole(rollout.text).startsWith(opening),
-};
+const SNIPPET = 60; // characters of a problem, in the list of them
+const HIGHLIGHTS = { cue: "the forced cue", marker: "a revision marker", copied: "also in a worked example" };
 
-function behind({ sources, where }) {
-  const passes = (rollout, [key, value]) => TESTS[key]?.(rollout, value) ?? [value].flat().includes(rollout[key]);
-  const tests = Object.entries(where);
-  return page.rollouts.filter((r) => sources.includes(r.source) && tests.every((test) => passes(r, test)));
+function hasMarker(rollout) {
+  return rollout.text.some(([style]) => style === "marker");
 }
 
-const leads = (link) => Boolean(link?.sources.length);
-const problem = (pieces) => make("div", { class: "text problem" }, styled(pieces));
-
-function outcome({ correct, finish, answer }) {
-  if (correct === null) return "";
-  const why = finish === "length" ? "cut off" : answer === null ? "no answer" : "wrong";
-  return make("span", { class: correct ? "right" : "wrong" }, correct ? "✓ right " : `✗ ${why} `);
+// The run and the condition of a rollout, with all that sets that condition apart.
+function conditionDetails({ run, sampling, changes }) {
+  return make(
+    "div",
+    { class: "condition" },
+    make("p", { class: "facts" }, `${page.runs[run].name}: ${sampling}`),
+    Object.entries(changes).map(([name, text]) => make("p", { class: "change" }, make("b", {}, `${name}: `), text)),
+  );
 }
 
-function response({ cue, text }) {
-  const opening = cue.length > 40 ? cue : visible(cue);
-  return make("div", { class: "text", tabindex: 0 }, cue && make("span", { class: "cue" }, opening), styled(text));
+// One set's rollouts of one problem. `entry` is undefined if the set has none.
+function column(set, entry) {
+  const heading = make("h3", {}, set.label);
+  if (!entry) return make("div", { class: "side" }, heading, note("It has no rollouts of this problem."));
+  const rollouts = entry.rollouts.map((number) => page.rollouts[number]);
+  const details = new Map();
+  for (const rollout of rollouts) {
+    const element = conditionDetails(page.conditions[rollout.condition]);
+    details.set(element.textContent, element);
+  }
+  const chosen = new Set(set.chosen);
+  const lacksSome = rollouts.length < entry.total;
+  return make(
+    "div",
+    { class: "side" },
+    heading,
+    make("p", { class: "outcome" }, entry.outcome),
+    lacksSome && note(`This page holds ${rollouts.length} of these ${counted(entry.total, "rollout")}.`),
+    [...details.values()],
+    entry.rollouts.map((number) => card(page.rollouts[number], { tag: chosen.has(number) ? "chosen" : "" })),
+  );
 }
 
-function card(rollout, ...more) {
-  const facts = [
-    rollout.answer !== null && `answer ${rollout.answer}`,
-    `${rollout.tokens} tokens`,
-    rollout.step !== null && `step ${rollout.step}`,
-    more.length > 0 && page.sources.length > 1 && page.sources[rollout.source].name,
-  ];
-  const heading = make("p", { class: "count" }, outcome(rollout), facts.filter(Boolean).join(" · "));
-  return make("article", { class: "card" }, heading, more, response(rollout));
+// What each kind of highlight in this element means.
+function legendOf(element) {
+  const used = Object.entries(HIGHLIGHTS).filter(([style]) => element.querySelector(`.${style}`));
+  return make("p", { class: "legend" }, used.map(([style, meaning]) => make("span", { class: style }, meaning)));
 }
 
-function read(link) {
-  const sides = [link, link.beside].filter(Boolean).map((side) => [side.label, Map.groupBy(behind(side), (r) => r.problem)]);
-  const problems = [...sides[0][1].keys()];
-  const body = make("div", { "aria-live": "polite" });
-  let at = 0;
-  const move = (by) => {
-    at = (at + by + problems.length) % problems.length;
-    const column = ([label, found]) => {
-      const cards = (found.get(problems[at]) ?? []).slice(0, 4).map((rollout) => card(rollout));
-      return make("div", {}, make("h3", {}, label), cards.length ? cards : make("p", { class: "note" }, "None for this problem is on this page."));
-    };
-    body.replaceChildren(
-      make("p", { class: "count" }, `Problem ${at + 1} of ${problems.length} on this page`),
-      problem(page.problems[problems[at]]),
-      make("div", { class: "columns" }, sides.map(column)),
-    );
+// Each choice of problems, by its label. A filter that would change nothing is not offered.
+function selections(entries, besideEntries) {
+  const holds = (test) => (entry) => entry.rollouts.some((number) => test(page.rollouts[number]));
+  const filters = {
+    "With a rollout that is not right": holds(({ verdict }) => verdict && verdict !== "right"),
+    "With a marker": holds(hasMarker),
   };
-  const turn = problems.length > 1 ? [button("← Previous", () => move(-1), "solid"), button("Next →", () => move(1), "solid")] : [];
-  dialog.replaceChildren(bar(make("h3", { id: "reading" }, link.label), turn, button("Close", () => dialog.close(), "solid")), body);
-  dialog.onkeydown = ({ key }) => {
-    const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
-    if (by && problems.length) move(by);
+  const offered = [[`All problems (${entries.length})`, entries]];
+  if (besideEntries) {
+    const disagree = ({ problem, value }) => besideEntries.has(problem) && besideEntries.get(problem).value !== value;
+    const found = entries.filter(disagree);
+    offered.push([`Where the two disagree (${found.length})`, found]);
+  }
+  for (const [label, test] of Object.entries(filters)) {
+    const found = entries.filter(test);
+    if (found.length > 0 && found.length < entries.length) offered.push([`${label} (${found.length})`, found]);
+  }
+  return new Map(offered);
+}
+
+function describeSet(set, listed, figure) {
+  const size = `${counted(set.total, "rollout")} of ${counted(set.totalProblems, "problem")}`;
+  if (listed === set.totalProblems) return `${figure}, from ${size}.`;
+  return `${figure}, from ${size}. This page holds ${listed} of those problems.`;
+}
+
+function read(setNumber, figure) {
+  const set = page.sets[setNumber];
+  const beside = page.sets[set.beside];
+  const besideEntries = beside && new Map(beside.problems.map((entry) => [entry.problem, entry]));
+  const listed = set.problems.filter((entry) => entry.listed);
+  const choices = selections(listed, besideEntries);
+  let entries = listed;
+
+  const body = make("div", { class: "reading", tabindex: 0 });
+  const position = make("span", { class: "position", "aria-live": "polite" });
+  const jump = menu("Go to a problem", [], show);
+  const filter = menu("Which problems", [...choices.keys()], choose);
+
+  function show() {
+    const entry = entries[jump.selectedIndex];
+    body.scrollTop = 0;
+    if (!entry) {
+      position.textContent = "No problem";
+      body.replaceChildren(note("There is no such problem on this page."));
+      return;
+    }
+    position.textContent = `Problem ${jump.selectedIndex + 1} of ${entries.length}`;
+    const columns = [column(set, entry), beside && column(beside, besideEntries.get(entry.problem))];
+    body.replaceChildren(problemWithReference(page.problems[entry.problem]), make("div", { class: "columns" }, columns));
+    body.append(legendOf(body));
+  }
+
+  function choose() {
+    entries = [...choices.values()][filter.selectedIndex];
+    const snippet = ({ problem }) => asWritten(page.problems[problem].text).slice(0, SNIPPET);
+    setOptions(jump, entries.map((entry, index) => `${index + 1}. ${snippet(entry)}`));
+    show();
+  }
+
+  function move(by) {
+    if (!entries.length) return;
+    jump.selectedIndex = (jump.selectedIndex + by + entries.length) % entries.length;
+    show();
+  }
+
+  const next = button("Next →", () => move(1), "solid");
+  dialog.replaceChildren(
+    make(
+      "div",
+      { class: "controls" },
+      bar(make("h3", { id: "reading" }, set.label), button("Close", () => dialog.close(), "solid")),
+      make("p", { class: "behind" }, describeSet(set, listed.length, figure)),
+      bar(button("← Previous", () => move(-1), "solid"), next, position, jump, filter),
+    ),
+    body,
+  );
+  // On the document, so that the keys work wherever the focus is.
+  document.onkeydown = (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!by || !dialog.open || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    move(by);
   };
-  if (problems.length) move(0);
-  else body.append("None of these rollouts is among those on this page.");
+  choose();
   dialog.showModal();
+  next.focus();
 }
 
-function browser(element) {
-  const choices = (label, options) => {
-    const menu = make("select", { "aria-label": label }, make("option", {}, label), options.map(([text]) => make("option", {}, text)));
-    menu.passes = (rollout) => !menu.selectedIndex || options[menu.selectedIndex - 1][1](rollout);
-    return menu;
-  };
-  const cues = [...new Set(page.rollouts.map((rollout) => rollout.cue))].filter((cue) => cue.length <= 40).slice(0, 200);
-  const menus = [
-    choices("Any run", page.sources.flatMap(({ name, shown }, n) => (shown ? [[name, (r) => r.source === n]] : []))),
-    choices("Any cue", cues.map((cue) => [visible(cue) || "no cue", (r) => r.cue === cue])),
-    choices("Right or not", [["right", (r) => r.correct], ["not right", (r) => r.correct === false]]),
-    choices("Any ending", [
-      ["answered", (r) => r.finish === "stop" && r.answer !== null],
-      ["no answer", (r) => r.finish === "stop" && r.answer === null],
-      ["cut off", (r) => r.finish === "length"],
-    ]),
-  ];
-  const search = make("input", { type: "search", placeholder: "Search problems and responses", "aria-label": "Search" });
-  const [count, list] = [make("p", { class: "count", "aria-live": "polite" }), make("div")];
-  const more = button("Show more", () => extend(), "solid");
-  let found = [];
-  const extend = () => {
-    const next = found.slice(list.children.length, list.children.length + PAGE_SIZE);
-    list.append(...next.map((rollout) => card(rollout, problem(page.problems[rollout.problem]))));
-    more.hidden = list.children.length === found.length;
-  };
-  const update = () => {
-    const sought = search.value.toLowerCase();
-    const holds = (r) => (r.searched ??= `${whole(page.problems[r.problem])}\n${r.cue}${whole(r.text)}`.toLowerCase()).includes(sought);
-    found = page.rollouts.filter((r) => menus.every((menu) => menu.passes(r)) && (!sought || holds(r)));
-    count.textContent = `${found.length.toLocaleString("en")} match`;
-    list.replaceChildren();
-    extend();
-  };
-  element.append(bar(search, menus), count, list, more);
-  element.addEventListener("input", update);
-  update();
-}
+// The dialog has no padding, so a press that lands on it is on its backdrop.
+dialog.addEventListener("mousedown", ({ target }) => {
+  if (target === dialog) dialog.close();
+});

@@ -1,0 +1,1 @@
+"""Rows, charts and passages that several views share."""

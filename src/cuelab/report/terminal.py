@@ -1,0 +1,119 @@
+"""Renders a view for a terminal.
+
+Text from models and users goes in as rich's `Text`, so none of it is read as markup, and with its
+control characters escaped, so none of it can steer the terminal.
+"""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from cuelab.core.wording import counted
+from cuelab.report.blocks import (
+    Block,
+    Command,
+    Finding,
+    InTerminal,
+    Note,
+    Passages,
+    Span,
+    Table,
+    Verbatim,
+    View,
+)
+from cuelab.report.wording import visible_lines
+from cuelab.text.escapes import printable
+
+_ONE_LINERS = (Note, Command)
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _table(table: Table) -> Iterator[RenderableType]:
+    columns = table.columns()
+    if not columns:
+        return
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        if column.has_figures:
+            grid.add_column(_line(column.heading), justify="right", overflow="fold")
+        else:
+            grid.add_column(_line(column.heading), overflow="fold")
+    printed = table.rows[: table.most_printed]
+    for row in printed:
+        grid.add_row(*(_line(str(row.get(column.name) or "")) for column in columns))
+    yield _line(table.title, "bold")
+    yield grid
+    if left_out := len(table.rows) - len(printed):
+        yield _line(f"--json has {counted(left_out, 'more row')}.")
+    if table.note:
+        yield _line(table.note)
+
+
+def _span(span: Span) -> Text:
+    """A change is marked as `git diff --word-diff` marks it, which needs no colour."""
+    match span.style:
+        case "removed":
+            return _line(f"[-{span.text}-]", "red")
+        case "added":
+            return _line(f"{{+{span.text}+}}", "green")
+        case "marker":
+            return _line(span.text, "bold")
+        case "plain":
+            return _line(span.text)
+
+
+def _passages(block: Passages) -> Iterator[RenderableType]:
+    if block.passages:
+        yield _line(block.title, "bold")
+    for passage in block.passages:
+        line = Text("  ")
+        if passage.label:
+            line.append(_line(f"{passage.label}: "))
+        for span in passage.spans:
+            line.append(_span(span))
+        yield line
+
+
+def _block(block: Block) -> Iterator[RenderableType]:
+    """The blocks that are not named here are for the page."""
+    match block:
+        case Finding():
+            yield _line(block.text, "bold")
+        case Note():
+            yield _line(block.text)
+        case Command():
+            yield Text(printable(f"{block.label}: {block.text}"), no_wrap=True, overflow="ignore")
+        case Table():
+            yield from _table(block)
+        case Passages():
+            yield from _passages(block)
+        case Verbatim():
+            yield _line(block.title, "bold")
+            for line in visible_lines(block.text):
+                yield Text(line, no_wrap=True, overflow="ignore")
+
+
+def render(view: View) -> RenderableType:
+    parts: list[RenderableType] = [_line(view.finding, "bold")]
+    parts += map(_line, view.caveats)
+    if view.subject:
+        parts.append(_line(view.subject))
+    follows_one_liner = False
+    for block in view.blocks:
+        if isinstance(block, InTerminal):
+            block = block.block
+        rendered = list(_block(block))
+        if not rendered:
+            continue
+        is_one_liner = isinstance(block, _ONE_LINERS)
+        if not (is_one_liner and follows_one_liner):
+            parts.append(Text())
+        parts += rendered
+        follows_one_liner = is_one_liner
+    return Group(*parts)

@@ -1,0 +1,132 @@
+"""`cuelab lineage`: a marker's rate, forms and contexts at each stage of a model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from cuelab.report.blocks import Block, Cell, Chart, Note, OnPage, Passages, Point, Table, View
+from cuelab.report.context import Context
+from cuelab.report.evidence import RolloutSet
+from cuelab.report.figures import count, number, rate, share
+from cuelab.report.parts.markers import FORMS_NOTE, form_cells, in_context, rate_cells, rate_note
+from cuelab.report.registry import view
+from cuelab.studies.lineage.result import Lineage, Stage
+
+_Staged = list[tuple[Stage, RolloutSet]]
+
+
+def _with_rollouts(stages: Sequence[Stage], context: Context, benchmark: str = "") -> _Staged:
+    """Each stage is shown beside the one before it. A stage that is from logs has no rollouts."""
+    staged: _Staged = []
+    earlier = None
+    for stage in stages:
+        name = f"{benchmark} / {stage.name}" if benchmark else stage.name
+        earlier = context.cited(name, beside=earlier)
+        staged.append((stage, earlier))
+    return staged
+
+
+def _rates(title: str, staged: _Staged, note: str) -> Table:
+    rows: list[dict[str, Cell]] = []
+    for stage, rollouts in staged:
+        rows.append(
+            {
+                "stage": stage.name,
+                "accuracy": share(stage.accuracy, stage.accuracy_interval, rollouts),
+                "all tokens": count(stage.tokens, rollouts),
+                **rate_cells(stage.marker, rollouts),
+                "by seed": ", ".join(str(rate(value)) for value in stage.per_1k_by_seed),
+            }
+        )
+    return Table(title, rows, note=note)
+
+
+def _forms(staged: _Staged) -> Table:
+    rows = []
+    for stage, rollouts in staged:
+        if stage.marker.count:
+            row: dict[str, Cell] = {"stage": stage.name, **form_cells(stage.marker)}
+            row["opens"] = share(stage.marker.initial, stage.initial_interval, rollouts)
+            row["Word,"] = share(stage.marker.canonical, stage.canonical_interval, rollouts)
+            rows.append(row)
+    return Table("Forms", rows, note=FORMS_NOTE)
+
+
+def _drift(result: Lineage) -> Table:
+    """It is measured on a sample of the occurrences, so no set of rollouts is its own."""
+    rows: list[dict[str, Cell]] = []
+    for stage in result.stages:
+        if stage.drift and stage.name != result.rl_from:
+            rows.append(
+                {
+                    "stage": stage.name,
+                    "occurrences": count(stage.drift.occurrences),
+                    "divergence": number(stage.drift.divergence, stage.drift.interval, decimals=3),
+                    "noise floor": number(stage.drift.floor, decimals=3),
+                    "p": number(stage.drift.p_value, decimals=3),
+                }
+            )
+    return Table(f"Drift in usage from {result.rl_from}, in bits", rows)
+
+
+def _charts(result: Lineage, lines: Mapping[str, _Staged]) -> Iterator[Chart]:
+    rates: dict[str, list[Point]] = {}
+    accuracies: dict[str, list[Point]] = {}
+    for name, staged in lines.items():
+        rates[name] = []
+        accuracies[name] = []
+        for stage, rollouts in staged:
+            use = stage.marker
+            rates[name].append(Point(stage.name, rate(use.per_1k, use.interval, rollouts)))
+            accuracy = share(stage.accuracy, stage.accuracy_interval, rollouts)
+            accuracies[name].append(Point(stage.name, accuracy))
+    yield Chart(
+        title=f"The rate of {result.word!r}",
+        style="lines",
+        x="Stage",
+        y="Per 1,000 tokens",
+        series=rates,
+        levels={"threshold": rate(result.threshold)},
+        half=True,
+    )
+    yield Chart(
+        title="Accuracy", style="lines", x="Stage", y="Accuracy", series=accuracies, half=True
+    )
+
+
+@view("lineage")
+def lineage(result: Lineage, context: Context) -> View:
+    whole = _with_rollouts(result.stages, context)
+    uses = [stage.marker for stage in result.stages]
+    lines = {}
+    by_benchmark: list[Block] = []
+    for name, finding in result.benchmarks.items():
+        lines[name] = _with_rollouts(finding.stages, context, name)
+        by_benchmark += [
+            _rates(f"{result.word!r} on {name}", lines[name], ""),
+            Note(finding.message),
+        ]
+        uses += [stage.marker for stage in finding.stages]
+
+    def on_page() -> Iterator[Block]:
+        yield from _charts(result, lines or {result.word: whole})
+        passages = []
+        for stage in result.stages:
+            passages += [in_context(stage.name, example) for example in stage.marker.examples]
+        yield Passages("In context", passages)
+
+    title = f"{result.word!r} at each stage"
+    if result.benchmarks:
+        title += ", on all benchmarks"
+    return View(
+        title="Lineage",
+        finding=result.message,
+        subject=" → ".join(stage.name for stage in result.stages),
+        caveats=result.notes,
+        blocks=[
+            _rates(title, whole, rate_note(uses, result.threshold)),
+            *by_benchmark,
+            OnPage(on_page),
+            _forms(whole),
+            _drift(result),
+        ],
+        other_runs=[source for stage in result.stages for source in stage.sources],
+    )

@@ -113,6 +113,11 @@ class Context:
             return {}
         return read_evidence(self.run)
 
+    @property
+    def cited_folders(self) -> list[Path]:
+        """Of the runs that hold any cited rollouts. They need not be inside its own."""
+        return [folder for by_run in self._evidence.values() for folder in by_run]
+
     def _cited_records(self, name: str) -> list[Record]:
         records = []
         for folder, keys in self._evidence.get(name, {}).items():

@@ -7,7 +7,7 @@ no link is better than a link to other rollouts.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cuelab.core import stats
@@ -31,7 +31,7 @@ def _tally(records: Sequence[Record]) -> tuple[str | None, str]:
     if not votes:
         return None, "no answer"
     ranked = sorted(votes, key=lambda answer: (-votes[answer], answer))
-    counts = [f"{answer[:40]} × {votes[answer]}" for answer in ranked[:_ANSWERS_NAMED]]
+    counts = [f"{votes[answer]} for {answer[:40]}" for answer in ranked[:_ANSWERS_NAMED]]
     if rest := ranked[_ANSWERS_NAMED:]:
         counts.append(counted(len(rest), "other answer"))
     return ranked[0], ", ".join(counts)
@@ -88,13 +88,12 @@ class RolloutSet:
 
     def next_to(self, other: "RolloutSet") -> "RolloutSet":
         """The same rollouts, with another set beside them."""
-        return RolloutSet(
-            label=self.label,
-            find=lambda: self.records,
-            beside=other,
-            outcome=self.outcome,
-            chosen=self.chosen,
-        )
+        return replace(self, find=lambda: self.records, beside=other)
+
+    def voting(self) -> "RolloutSet":
+        """The same rollouts, where those of a problem give one answer by majority."""
+        beside = self.beside and self.beside.voting()
+        return replace(self, find=lambda: self.records, beside=beside, outcome=by_vote)
 
 
 class Split:

@@ -66,7 +66,7 @@ def setting_text(value: Any) -> str:
 def describe_condition(condition: Condition, baseline: Condition | None = None) -> dict[str, str]:
     """Each field that is set, in full. With a baseline, each field that differs from it."""
     described = {}
-    for entry in fields(Condition):
+    for entry in fields(condition):
         text = setting_text(getattr(condition, entry.name))
         usual = setting_text(getattr(baseline, entry.name, None))
         if entry.name in _NOT_DESCRIBED or text == usual:

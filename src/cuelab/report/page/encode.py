@@ -108,8 +108,12 @@ def _drawn(figure: Figure) -> Data:
     return {"value": figure.value, "interval": interval, "text": str(figure)}
 
 
-def _can_be_drawn(point: Point) -> bool:
-    return point.y.is_known and (isinstance(point.x, str) or point.x.is_known)
+def _can_be_drawn(point: Point, chart: Chart) -> bool:
+    if isinstance(point.x, str):
+        return point.y.is_known
+    if chart.log_x and (point.x.value or 0) <= 0:
+        return False
+    return point.x.is_known and point.y.is_known
 
 
 class Encoder:
@@ -162,7 +166,9 @@ class Encoder:
         }
 
     def _chart(self, chart: Chart) -> Data | None:
-        series = {name: list(filter(_can_be_drawn, own)) for name, own in chart.series.items()}
+        series = {}
+        for name, own in chart.series.items():
+            series[name] = [point for point in own if _can_be_drawn(point, chart)]
         first = next((point for points in series.values() for point in points), None)
         if first is None:
             return None

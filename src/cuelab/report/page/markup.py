@@ -33,7 +33,7 @@ _MATHS = re.compile(
 _MACRO = re.compile(r"\\(?:def|\w*command|\w*environment|Declare)")  # may expand without end
 _ELEMENTS = frozenset(
     "math mrow mi mn mo mtext mspace mfrac msqrt mroot msub msup msubsup munder mover munderover "
-    "mtable mtr mtd mstyle menclose mpadded mphantom".split()
+    "mtable mtr mtd mstyle mpadded mphantom".split()
 )
 _ATTRIBUTES = frozenset("mathvariant stretchy linethickness displaystyle accent form".split())
 _ENTITY = re.compile(r"&#x([0-9A-Fa-f]{1,5});")
@@ -59,6 +59,8 @@ def _tree(element: Element) -> list[Any]:
     """[name, attributes, children or text]."""
     name = element.tag if element.tag in _ELEMENTS else "mrow"
     attributes = {key: value for key, value in element.attrib.items() if key in _ATTRIBUTES}
+    if element.tag == "menclose":  # Browsers draw it in different ways, so the style sheet does.
+        attributes["class"] = "boxed"
     if len(element):
         return [name, attributes, [_tree(child) for child in element]]
     text = _ENTITY.sub(lambda match: chr(int(match[1], 16)), element.text or "")

@@ -57,8 +57,11 @@ def _shared(settings: Mapping[str, dict[str, str]]) -> dict[str, str]:
     return shared
 
 
-def provenance(run: Run, runs: Mapping[str, Run]) -> dict[str, Any]:
-    """Of a view's own run. `runs` are all that it rests on by name, that one included."""
+def provenance(run: Run, runs: Mapping[str, Run], *, is_overview: bool) -> dict[str, Any]:
+    """Of a view's own run. `runs` are all that it rests on by name, that one included.
+
+    An overview leaves it to the views that it includes to say how they sampled.
+    """
     with_prompts = {name: _settings(own) for name, own in runs.items() if own.manifest.baseline}
     groups = []
     if run.manifest.baseline is None:
@@ -74,4 +77,5 @@ def provenance(run: Run, runs: Mapping[str, Run]) -> dict[str, Any]:
     command = None
     if run.manifest.invocation:
         command = shlex.join(["cuelab", *run.manifest.invocation])
-    return {"sampling": _sampling_lines(runs), "command": command, "groups": groups}
+    sampling = [] if is_overview else _sampling_lines(runs)
+    return {"sampling": sampling, "command": command, "groups": groups}

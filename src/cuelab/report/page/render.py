@@ -20,7 +20,6 @@ from cuelab.report.page.library import Library, Limits
 from cuelab.report.page.markup import Markup
 from cuelab.report.page.privacy import all_without_home
 from cuelab.report.page.provenance import provenance
-from cuelab.report.wording import short_name
 from cuelab.runs import Run
 
 _MOST_ROLLOUTS = 6000
@@ -82,11 +81,16 @@ def _runs_of(section: Section) -> dict[str, Run]:
         within = inner.path.relative_to(folder)
         if within.parts[0] not in section.view.includes:
             runs[f"{name}/{within.as_posix()}"] = inner
-    for path in map(Path, section.view.other_runs):
-        is_inside = (folder / path.name).is_dir()  # even if the study has moved since
-        if Run.exists(path) and not is_inside:
-            runs[short_name(path.as_posix())] = context.runs.open(path)
-    return runs
+
+    elsewhere = []
+    for path in [*context.cited_folders, *map(Path, section.view.other_runs)]:
+        # A copy of the study still names the inner runs of its original.
+        was_inside = (folder / path.name).is_dir()
+        if Run.exists(path) and not was_inside:
+            elsewhere.append(context.runs.open(path))
+    elsewhere = [run for run in dict.fromkeys(elsewhere) if run not in runs.values()]
+    names = distinct([*runs, *(run.path.name for run in elsewhere)])
+    return dict(zip(names, [*runs.values(), *elsewhere], strict=True))
 
 
 def _anchors(section: Section, by_folder: Mapping[Path, str]) -> dict[str, str]:
@@ -116,6 +120,9 @@ def _encode_views(
         library.next_block()
         for name, own in runs.items():
             library.add_run(own, name)
+        made = None
+        if run:
+            made = provenance(run, runs, is_overview=bool(view.includes))
         views.append(
             {
                 "title": title,
@@ -124,7 +131,7 @@ def _encode_views(
                 "subject": view.subject,
                 "caveats": view.caveats,
                 "blocks": blocks,
-                "made": provenance(run, runs) if run else None,
+                "made": made,
             }
         )
     return views

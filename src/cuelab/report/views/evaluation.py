@@ -95,7 +95,8 @@ def _further_scores(scores: Sequence[Score], sets: Sequence[RolloutSet]) -> Tabl
         row: dict[str, Cell] = {"condition": rollouts.label}
         if samples > 1:
             row[f"pass@{samples}"] = share(score.pass_at.get(samples), rollouts=rollouts)
-            row[f"majority@{samples}"] = share(score.majority_at.get(samples), rollouts=rollouts)
+            majority = score.majority_at.get(samples)
+            row[f"majority@{samples}"] = share(majority, rollouts=rollouts.voting())
         row["gain from answering at all"] = points(score.gain_from_answering, rollouts=rollouts)
         row["from answering better"] = points(score.gain_from_better_answers, rollouts=rollouts)
         rows.append(row)

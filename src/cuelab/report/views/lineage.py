@@ -92,6 +92,40 @@ def _charts(result: Lineage, lines: Mapping[str, _Staged]) -> Iterator[Chart]:
     )
 
 
+def _form_charts(result: Lineage, staged: _Staged) -> Iterator[Chart]:
+    opens = []
+    canonical = []
+    drifts = []
+    floors = {}
+    for stage, rollouts in staged:
+        use = stage.marker
+        opens.append(Point(stage.name, share(use.initial, stage.initial_interval, rollouts)))
+        canonical.append(
+            Point(stage.name, share(use.canonical, stage.canonical_interval, rollouts))
+        )
+        if stage.drift and stage.name != result.rl_from:
+            divergence = number(stage.drift.divergence, stage.drift.interval, decimals=3)
+            drifts.append(Point(stage.name, divergence))
+            floors["noise floor"] = number(stage.drift.floor, decimals=3)
+    yield Chart(
+        title="The forms that it takes",
+        style="lines",
+        x="Stage",
+        y="Share of occurrences",
+        series={"opens its sentence": opens, "capital and comma": canonical},
+        half=True,
+    )
+    yield Chart(
+        title=f"Drift from {result.rl_from}",
+        style="bars",
+        x="Stage",
+        y="Bits",
+        series={"divergence": drifts},
+        levels=floors,
+        half=True,
+    )
+
+
 @view("lineage")
 def lineage(result: Lineage, context: Context) -> View:
     whole = _with_rollouts(result.stages, context)
@@ -108,6 +142,7 @@ def lineage(result: Lineage, context: Context) -> View:
 
     def on_page() -> Iterator[Block]:
         yield from _charts(result, lines or {result.word: whole})
+        yield from _form_charts(result, whole)
         passages = []
         for stage in result.stages:
             passages += [in_context(stage.name, example) for example in stage.marker.examples]

@@ -66,7 +66,7 @@ function timelineBlock({ title, problem, moments }) {
 function passagesBlock({ title, passages }) {
   const passage = ({ label, pieces }) =>
     make("div", { class: "passage" }, label && make("p", { class: "label" }, label), make("div", { class: "text" }, styled(pieces)));
-  return make("figure", {}, make("h3", {}, title), make("div", { class: "scroll" }, passages.map(passage)));
+  return make("figure", {}, make("h3", {}, title), passages.map(passage));
 }
 
 function findingBlock({ text, anchor }) {

@@ -7,8 +7,9 @@ const DASHES = ["dot", "dash", "dashdot"];
 const LEVEL_COLOUR = "#8b9098";
 const LIGHT = { ink: "#3c4046", rule: "#e6e3dc" };
 const DARK = { ink: "#c9cdd2", rule: "#343a42" };
-const CHARACTER_WIDTH = 7; // pixels, and so are the next three
+const CHARACTER_WIDTH = 7; // pixels, and so are the next four
 const LINE_HEIGHT = 16;
+const TICK_WIDTH = 48;
 const NARROW = 520;
 const SAVED_WIDTH = 800;
 const MOST_MARKERS = 12; // points of a line, beyond which its intervals become a band
@@ -79,26 +80,41 @@ function heightOf(block, width) {
   return legend + 70 + names.length * row;
 }
 
-// Where each point's label goes, in pixels of the plot. A label that would cover another is left
-// out: the point still has it when hovered over, and under Data.
-function labelPlaces(block, width, height) {
+// Roughly where each scattered point will be, in pixels from the plot's lower left corner.
+function pixelsOf(block, plotWidth, plotHeight) {
   const points = allPoints(block);
-  const across = (point) => (block.x.log ? Math.log(point.x) : point.x);
-  const left = Math.min(...points.map(across));
-  const span = Math.max(...points.map(across)) - left || 1;
-  const top = Math.max(...points.map((point) => point.interval?.[1] ?? point.value)) || 1;
-  const plotWidth = 0.85 * (width - 80);
-  const plotHeight = 0.9 * (height - legendHeight(block, width) - 70);
-  const taken = [];
+  const across = (point) => (block.x.log ? Math.log10(point.x) : point.x);
+  const [left, right] = block.x.log ? logRange(block) : [Math.min(...points.map(across)), Math.max(...points.map(across))];
+  const span = right - left || 1;
+  const top = Math.max(...[...points, ...block.levels].map(({ value, interval }) => interval?.[1] ?? value)) || 1;
+  const pixels = (point) => ({ x: ((across(point) - left) / span) * plotWidth, y: (point.value / top) * plotHeight });
+  return new Map(points.map((point) => [point, pixels(point)]));
+}
+
+function overlap(a, b) {
+  return a.left < b.right && b.left < a.right && a.bottom < b.top && b.bottom < a.top;
+}
+
+// Where each point's label goes. One that would cover another label or point is left out: its
+// point still has it when hovered over, and under Data.
+function labelPlaces(block, width, height) {
+  const plotWidth = 0.95 * (width - 80);
+  const pixels = pixelsOf(block, plotWidth, 0.9 * (height - legendHeight(block, width) - 70));
+  const taken = [...pixels.values()].map(({ x, y }) => ({ left: x - 4, right: x + 4, bottom: y - 4, top: y + 4 }));
   const places = new Map();
-  for (const point of points.toSorted((a, b) => b.value - a.value)) {
-    const x = ((across(point) - left) / span) * plotWidth;
-    const y = (point.value / top) * plotHeight;
-    const length = (point.label.length + 1) * CHARACTER_WIDTH;
-    for (const [place, start] of [["top right", x], ["top left", x - length]]) {
-      const box = { start, end: start + length, y };
-      const covers = (other) => box.start < other.end && other.start < box.end && Math.abs(other.y - y) < LINE_HEIGHT;
-      if (box.start < 0 || box.end > plotWidth + 20 || taken.some(covers)) continue;
+  for (const point of allPoints(block).toSorted((a, b) => b.value - a.value)) {
+    const { x, y } = pixels.get(point);
+    const length = point.label.length * CHARACTER_WIDTH;
+    const corners = {
+      "top right": [x + 5, y + 2],
+      "top left": [x - 5 - length, y + 2],
+      "bottom right": [x + 5, y - 2 - LINE_HEIGHT],
+      "bottom left": [x - 5 - length, y - 2 - LINE_HEIGHT],
+    };
+    for (const [place, [left, bottom]] of Object.entries(corners)) {
+      const box = { left, right: left + length, bottom, top: bottom + LINE_HEIGHT };
+      const isInside = left >= 0 && bottom >= 0 && box.right <= plotWidth + 15;
+      if (!isInside || taken.some((other) => overlap(box, other))) continue;
       taken.push(box);
       places.set(point, place);
       break;
@@ -134,11 +150,17 @@ function band(block, points, colour) {
   };
 }
 
+// Lines over the same names stand a little apart, so that no interval hides another.
+function dodge({ style, x, series }, index) {
+  if (style !== "lines" || x.kind !== "names") return 0;
+  return (index - (series.length - 1) / 2) * Math.min(0.04, 0.5 / series.length);
+}
+
 function seriesTraces(block, index, { theme, width, labels }) {
   const { name, points } = block.series[index];
   if (!points.length) return []; // but it keeps its colour, from chart to chart
   const colour = COLOURS[index % COLOURS.length];
-  const places = positions(block, points);
+  const places = positions(block, points).map((place) => place + dodge(block, index));
   const values = points.map((point) => scaled(block.y, point.value));
   const trace = {
     name: wrapped(name, legendLength(block, width)),
@@ -195,18 +217,38 @@ function plotAxis({ title, kind }, theme, length) {
   };
 }
 
+// In powers of ten, and never so short that it could hold fewer than two ticks.
+function logRange(block) {
+  const powers = allPoints(block).map((point) => Math.log10(point.x));
+  const [low, high] = [Math.min(...powers), Math.max(...powers)];
+  const margin = Math.max(0.07 * (high - low), (0.75 - (high - low)) / 2);
+  return [low - margin, high + margin];
+}
+
+// At 1, 2 and 5 times each power of ten, or as many of the powers alone as there is room for.
+function logTicks([low, high], width) {
+  const pixelsForAPower = (width - 80) / (high - low);
+  const multiples = 0.3 * pixelsForAPower > TICK_WIDTH ? [1, 2, 5] : [1];
+  const ticks = [];
+  for (let power = Math.floor(low); power <= high; power += Math.ceil(TICK_WIDTH / pixelsForAPower)) {
+    ticks.push(...multiples.map((multiple) => multiple * 10 ** power));
+  }
+  return ticks.filter((tick) => Math.log10(tick) >= low && Math.log10(tick) <= high);
+}
+
 // The axis of each point's x, which for bars runs down the page.
 function placeAxis(block, theme, width) {
-  const axis = { ...plotAxis(block.x, theme, width), showgrid: false, zeroline: false };
+  const axis = { ...plotAxis(block.x, theme, width), showgrid: false, zeroline: false, ticklabelstandoff: 5 };
   if (block.x.kind === "names") {
     const names = namesOf(block);
     const every = block.style === "bars" ? 1 : Math.ceil((names.length * 30) / width);
     axis.tickvals = names.map((_, place) => place).filter((place) => place % every === 0);
     axis.ticktext = axis.tickvals.map((place) => wrapped(names[place], nameLength(block, width)));
     axis.range = [-0.5, names.length - 0.5];
-    if (block.style === "bars") Object.assign(axis, { range: axis.range.toReversed(), ticklabelstandoff: 6 });
+    if (block.style === "bars") axis.range.reverse();
   } else if (block.x.log) {
-    Object.assign(axis, { type: "log", dtick: "D2", minorloglabels: "complete" });
+    Object.assign(axis, { type: "log", range: logRange(block), tickvals: logTicks(logRange(block), width) });
+    if (block.x.kind !== "share") axis.tickformat = ",";
   } else if (allPoints(block).every(({ x }) => Number.isInteger(x) && x < 10)) {
     axis.dtick = 1;
   }
@@ -309,7 +351,7 @@ function chartBlock(block) {
   chartBlocks.set(plot, block);
   approaching.observe(plot);
 
-  const values = make("div");
+  const values = make("div", { class: "values" });
   const toggleValues = ({ target }) => {
     const shows = !values.hasChildNodes();
     values.replaceChildren(shows ? grid(block.table) : new DocumentFragment());

@@ -45,7 +45,7 @@ function column(set, entry) {
 // What each kind of highlight in this element means.
 function legendOf(element) {
   const used = Object.entries(HIGHLIGHTS).filter(([style]) => element.querySelector(`.${style}`));
-  return make("p", { class: "legend" }, used.map(([style, meaning]) => make("span", { class: style }, meaning)));
+  return make("p", { class: "legend" }, used.length > 0 && "Highlights:", used.map(([style, meaning]) => make("span", { class: style }, meaning)));
 }
 
 // Each choice of problems, by its label. A filter that would change nothing is not offered.

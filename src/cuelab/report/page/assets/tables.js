@@ -12,7 +12,6 @@ function figureIn(cell, column) {
 function tableCell(cell, column) {
   const attributes = { class: column.figures && "figures", "data-label": column.heading };
   if (typeof cell === "string") return make("td", attributes, cell);
-  if (cell.text === "–") attributes.class = "figures missing";
   return make("td", attributes, figureIn(cell, column));
 }
 

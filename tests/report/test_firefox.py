@@ -43,9 +43,9 @@ def test_a_report_works_in_firefox(firefox, evaluation):
         return element
 
     def hover_over(bar):
-        """Right after a scroll the pointer may miss, so this tells whether it has hit."""
+        """Right after a scroll the pointer may miss, so this tells what it has hit."""
         webdriver.ActionChains(firefox).move_to_element(scroll_to(bar)).perform()
-        return find(".hovertext")
+        return firefox.execute_script("return document.querySelector('.hovertext')?.textContent")
 
     def layout_faults():
         for plot in find(".plot"):
@@ -56,7 +56,7 @@ def test_a_report_works_in_firefox(firefox, evaluation):
     page = Path(cuelab.write_report("run").file).resolve()
     firefox.get(page.as_uri())
     assert layout_faults() == []
-    wait_for(lambda: hover_over(find(".barlayer .point")[1]))
+    wait_for(lambda: "' So'" in (hover_over(find(".barlayer .point")[1]) or ""))
     webdriver.ActionChains(firefox).click().perform()
     assert len(wait_for(lambda: find("dialog[open] .card"))) == 16
     assert find("dialog math .boxed")[0].size["width"] > 0

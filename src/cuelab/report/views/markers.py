@@ -66,9 +66,16 @@ def _examples(source: SourceUsage) -> Passages:
 
 
 def _source(source: SourceUsage) -> Iterator[Block]:
-    rows: list[dict[str, Cell]] = []
+    rates: list[dict[str, Cell]] = []
+    forms: list[dict[str, Cell]] = []
+    unused = []
     for name, use in source.markers.items():
-        rows.append({"marker": name, **rate_cells(use), **form_cells(use)})
+        if use.count or name in _main_markers(source):
+            rates.append({"marker": name, **rate_cells(use)})
+        else:
+            unused.append(name)
+        if use.count:
+            forms.append({"marker": name, **form_cells(use)})
     tokens = "no token count"
     if source.tokens:
         tokens = f"{source.tokens:,} tokens by {source.tokens_from}"
@@ -79,7 +86,10 @@ def _source(source: SourceUsage) -> Iterator[Block]:
     read = f"Text from {' and '.join(source.fields)}"
     if source.accuracy is not None:
         read += f"; accuracy {share(source.accuracy)} from {source.correct_from}"
-    yield Table(title, rows, note=f"{read}.")
+    if unused:
+        read += f". Never used: {', '.join(unused)}"
+    yield Table(title, rates, note=f"{read}.")
+    yield Table("Forms", forms, note=FORMS_NOTE)
     for name in _main_markers(source):
         yield _by_group(source, name)
     yield _examples(source)
@@ -123,7 +133,7 @@ def markers(result: Markers, context: Context) -> View:
             if len(result.sources) > 1:
                 note = f"{short_name(source.source)}: {note}"
             caveats.append(note)
-    blocks += [Note(rate_note(uses, result.threshold)), Note(FORMS_NOTE)]
+    blocks.append(Note(rate_note(uses, result.threshold)))
     return View(
         title="Markers",
         finding=" ".join(map(_sentence, result.sources)),

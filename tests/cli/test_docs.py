@@ -42,7 +42,7 @@ def test_python_examples(page, monkeypatch, capsys):
         cuelab, "load_task", lambda _: cuelab.Task("few", task.problems[:4], task.grader)
     )
     exec(code.replace("HuggingFaceTB/SmolLM2-360M", "./tiny"), {})
-    assert "no cue" in capsys.readouterr().out
+    assert "95% interval" in capsys.readouterr().out
 
 
 SMALL = {

@@ -58,7 +58,7 @@ def default_folder(parts: Iterable[str], identity: Identity, suffix: str = "") -
 
 
 def invocation() -> list[str] | None:
-    if Path(sys.argv[0]).name == "cuelab":
+    if Path(sys.argv[0]).parts[-1:] == ("cuelab",) or sys.argv[0].endswith("cuelab/__main__.py"):
         return sys.argv[1:]
     return None
 

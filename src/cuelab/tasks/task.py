@@ -16,6 +16,8 @@ from cuelab.grading.text import TextGrader
 
 log = logging.getLogger(__name__)
 
+PUZZLE_KINDS = ("countdown", "gym")  # of answer, where a model searches by trial and error
+
 _WORDS = re.compile(r"\w+|\S")
 _COMPARED = 8  # earlier problems with the same fingerprint
 

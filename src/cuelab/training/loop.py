@@ -67,7 +67,7 @@ def run_steps(
     if run:
         run.roll_back(done)
         run.write_table("steps", run.stored_rows("steps")[:done])
-        monitor = Monitor(distributed, folder, total, run.settings)
+        monitor = Monitor(distributed, run, total)
     try:
         for step in range(done, total):
             began = time.perf_counter()

@@ -11,6 +11,7 @@ from cuelab.report.evidence import RolloutSet, Split
 from cuelab.report.figures import Figure, count, number, rate, share
 from cuelab.report.wording import cue_name
 from cuelab.runs import Run
+from cuelab.tasks.task import PUZZLE_KINDS
 from cuelab.text.behaviours import BEHAVIOURS
 
 Step = Mapping[str, Any]
@@ -21,7 +22,6 @@ PROXIES = (
 )
 _MOST_POINTS = 400
 _MOST_MOMENTS = 40
-_PUZZLES = ("countdown", "gym")  # kinds of answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,7 @@ _WAIT = Measure(
 
 def is_puzzle(task: str, kind: str | None) -> bool:
     """Whether depth and the behaviours mean anything. A run of format 1 stores no `kind`."""
-    return (kind or task.partition(":")[0]) in _PUZZLES
+    return (kind or task.partition(":")[0]) in PUZZLE_KINDS
 
 
 def main_measures(first: Step) -> list[Measure]:

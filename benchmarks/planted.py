@@ -5,24 +5,38 @@ problem by its own noise (SD 0.3). Accuracy with no cue is 40%. A tenth of the r
 not right give no answer, and the rest one of 20 wrong answers with chances falling as 1/rank.
 One of 27 candidates has the planted gain. In the "tied" field all others equal no cue, the
 hardest case for a race; in the "spread" field they lose from 0 to 20 points.
+
+It calls the search's own race and confirmation, without the sampler and the folder around them.
+A user whose result is inconclusive follows the advice, and goes on with a larger sample.
 """
 
 import argparse
-from collections import Counter
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy.optimize import brentq
 from scipy.special import expit
+from tables import ARMS, Table, answer_text, made_up_cues
 
-from cuelab.studies.search.caps import PILOT_PROBLEMS
-from cuelab.studies.search.confirm import confirm, plan_looks
-from cuelab.studies.search.race import plan_rounds, race
-from cuelab.studies.search.screen import Outcomes
+from cuelab.studies.search.confirm import confirm
+from cuelab.studies.search.race import Arm, default_rules, race
+from cuelab.studies.search.settings import CONFIRMING
 
-CANDIDATES, PROBLEMS, ROLLOUTS, HELD_OUT = 27, 30, 16, 900
-BASE, DIFFICULTY, NOISE = 0.4, 1.5, 0.3
+BASE = 0.4
+DIFFICULTY = 1.5
+NOISE = 0.3
 WRONG = 1 / np.arange(1, 21) / (1 / np.arange(1, 21)).sum()
+CASES = [
+    ("tied", 0.35, False),
+    ("spread", 0.35, False),
+    ("spread", 0.1, False),
+    ("tied", 0.1, False),
+    ("tied", 0.1, True),
+    ("tied", 0.0, False),
+    ("spread", 0.0, False),
+]
 
 
 @cache
@@ -33,57 +47,94 @@ def logit_for(accuracy):
     return brentq(lambda x: np.average(expit(x + spread), weights=weights) - accuracy, -9, 9)
 
 
-def simulate(seed, gain, field="tied", select="entropy", effort="usual"):
-    """Whether the planted cue won, the verdict, and rollouts as a share of the full screen's."""
-    rng = np.random.default_rng(seed)
-    gains = np.zeros(CANDIDATES + 1)
+def right_answers(accuracies, problems, rollouts, rng):
+    """[arms, problems, rollouts]"""
+    shifts = np.array([logit_for(round(accuracy, 3)) for accuracy in accuracies])
+    logits = shifts[:, None] + DIFFICULTY * rng.standard_normal(problems)
+    chances = expit(logits + NOISE * rng.standard_normal(logits.shape))
+    return rng.random((*chances.shape, rollouts)) < chances[..., None]
+
+
+def planted_table(rng, gain, field, problems=800):
+    """The table, and the row of the planted cue."""
+    accuracies = np.full(ARMS, BASE)
     if field == "spread":
-        gains[1:] = -rng.integers(0, 21, CANDIDATES) / 100
-    planted = rng.integers(1, CANDIDATES + 1)
-    gains[planted] = gain
-    shifts = np.array([logit_for(round(BASE + g, 3)) for g in gains])
-    logits = shifts[:, None] + DIFFICULTY * rng.standard_normal(PROBLEMS + HELD_OUT)
-    chances = expit(logits + NOISE * rng.standard_normal(logits.shape))  # [arms, problems]
-    shape = (CANDIDATES + 1, PROBLEMS, ROLLOUTS)
-    right = rng.random(shape) < chances[:, :PROBLEMS, None]
-    answers = (
-        np.where(right, 0, 1 + rng.choice(20, shape, p=WRONG)) + 100 * np.arange(PROBLEMS)[:, None]
+        accuracies[1:] -= rng.integers(0, 21, ARMS - 1) / 100
+    planted = rng.integers(1, ARMS)
+    accuracies[planted] = BASE + gain
+    right = right_answers(accuracies, problems, 2, rng)
+    wrong = np.where(rng.random(right.shape) < 0.1, -1, 1 + rng.choice(20, right.shape, p=WRONG))
+    return Table(np.where(right, 0, wrong), accuracies, made_up_cues()), planted
+
+
+class Answer(NamedTuple):
+    key: str | None
+    score: float
+    tokens: int = 1
+
+
+def race_on(table, select="all", thorough=False):
+    problems = 800 if thorough else 400  # as many as a search sets aside
+
+    @cache
+    def answers(trial):
+        repeat, problem = divmod(trial.problem, problems)
+        recorded = np.roll(table.answers[trial.arm, problem], -repeat)[: trial.rollouts].tolist()
+        return [Answer(answer_text(table, problem, n), float(n == 0)) for n in recorded]
+
+    rules = default_rules(ARMS, select, problems=problems, rollouts=2, thorough=thorough)
+    arms = [Arm(cue, family=cue) for cue in table.cues]
+    return race(lambda trials: list(map(answers, trials)), arms, rules)
+
+
+class Outcome(NamedTuple):
+    found: bool
+    helps: bool
+    helps_in_the_end: bool
+    error: float  # of the reported gain
+    rollouts: int
+
+
+def simulate(seed, gain, field="tied", thorough=False):
+    rng = np.random.default_rng(seed)
+    table, planted = planted_table(rng, gain, field)
+    raced = race_on(table, thorough=thorough)
+    winner = raced.winner or 0
+    before, after = 1.0 * right_answers(table.truth[[0, winner]], 40_000, 1, rng)[..., 0]
+
+    size = CONFIRMING
+    looks = []
+    while size and len(looks) < 8:
+        looks.append(confirm(after[:size], before[:size], look=len(looks), min_gain=0.1))
+        size = looks[-1].problems_needed
+    return Outcome(
+        found=winner == planted,
+        helps=looks[0].verdict == "helps",
+        helps_in_the_end=looks[-1].verdict == "helps",
+        error=looks[0].gain - (table.truth[winner] - BASE),
+        rollouts=raced.spent,
     )
-    keys = np.where(~right & (rng.random(shape) < 0.1), None, answers)
-    rounds, spent = plan_rounds(CANDIDATES, PROBLEMS, ROLLOUTS, effort), Counter()
-    assert rounds[0].problems >= PILOT_PROBLEMS  # so the pilot's rollouts are the first round's
-
-    def measure(number, arms):
-        part = np.s_[: rounds[number].problems, : rounds[number].rollouts]
-        for arm in arms:
-            spent[arm] = right[arm][part].size
-        return [Outcomes(keys[arm][part].tolist(), right[arm][part]) for arm in arms]
-
-    winner, _ = race(measure, rounds, select, published=effort == "exhaustive")
-    if winner is None:
-        return False, "inconclusive", spent.total() / right.size
-    uncued, cued = (rng.random((2, HELD_OUT)) < chances[[0, winner], PROBLEMS:]).astype(float)
-    looks = plan_looks(PROBLEMS * ROLLOUTS, HELD_OUT, ROLLOUTS)
-    outcome = confirm(lambda look: (cued[: look.problems], uncued[: look.problems]), looks, 0.1)
-    cost = (spent.total() + 2 * outcome.look.problems) / right.size
-    return winner == planted, outcome.verdict, cost
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=1000)
-    parser.add_argument("--select", default="entropy")
-    parser.add_argument("--effort", default="usual", choices=["usual", "thorough", "exhaustive"])
+    parser.add_argument("--seeds", type=int, default=2000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
-    print("| Field | Planted gain | Found | Found and confirmed | Any gain claimed | Rollouts |")
-    print("|---|---|---|---|---|---|")
-    for field, gain in [(f, g) for f in ("tied", "spread") for g in (0.35, 0.1, 0.0)]:
-        runs = [simulate(s, gain, field, args.select, args.effort) for s in range(args.seeds)]
-        found, verdicts, costs = map(np.array, zip(*runs, strict=True))
-        helps = verdicts == "helps"
-        shares = (found.mean(), (found & helps).mean(), helps.mean(), costs.mean())
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    print(
+        "| Field | Planted gain | Found | Found and confirmed | Any gain claimed, after going on | "
+        "Bias in points | Rollouts: mean, most |\n|---|---|---|---|---|---|---|"
+    )
+    for field, gain, thorough in CASES:
+        runs = Parallel(args.jobs)(delayed(simulate)(s, gain, field, thorough) for s in seeds)
+        found, helps, in_the_end, errors, rollouts = map(np.array, zip(*runs, strict=True))
+        name = f"{field}, `--thorough`" if thorough else field
         print(
-            f"| {field} | {100 * gain:.0f} | " + " | ".join(f"{s:.1%}" for s in shares) + " |",
+            f"| {name} | {100 * gain:.0f} | {found.mean():.1%} | {(found & helps).mean():.1%} | "
+            f"{in_the_end.mean():.1%} | {100 * errors.mean():+.2f} | "
+            f"{rollouts.mean():,.0f}, {rollouts.max():,} |",
             flush=True,
         )
 

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from cuelab import Condition
 from cuelab.engines.source import find_model
 from cuelab.evaluation.prompts import Prompter, complete
-from cuelab.studies.search.nominate import KNOWN_CUES
+from cuelab.studies.search.built_in import PUBLISHED_CUES
 
 SMALL = "HuggingFaceTB/SmolLM2-135M"
 # Random weights in the shapes of published models, which then need no download.
@@ -85,7 +85,7 @@ def groups(workload: Workload, problems) -> list:
     """[prompt ids, rollouts, length] for the next problems of an iterator."""
     tokenizer, rng = find_model(SMALL).tokenizer, random.Random(0)
     prompter, examples = Prompter(tokenizer), ("math",) if workload.examples else ()
-    texts = ["", *KNOWN_CUES, *(f" Step {n}" for n in range(8))][: workload.cues]
+    texts = ["", *PUBLISHED_CUES, *(f" Step {n}" for n in range(8))][: workload.cues]
     cues = [
         complete(Condition(template="rlzero", examples=examples, cue=text), tokenizer, "math")
         for text in texts

@@ -52,6 +52,7 @@ from cuelab.studies.routes.context import Efforts as Efforts
 from cuelab.studies.routes.run import compare_routes as compare_routes
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search
+from cuelab.studies.search.settings import SearchSettings as SearchSettings
 from cuelab.tasks import Task as Task
 from cuelab.text.tokenizer import Tokenizer as Tokenizer
 from cuelab.traces.behaviours import measure_behaviours as measure_behaviours

@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from cuelab.studies.search.nominate import KNOWN_CUES
 from scipy.stats import entropy
 from support import models, stored
 from support.scripted import ScriptedEngine, answering, sums
@@ -12,7 +13,7 @@ from support.scripted import ScriptedEngine, answering, sums
 import cuelab
 from cuelab import CuelabError, Run
 from cuelab.core.hashing import digest
-from cuelab.studies.search.nominate import KNOWN_CUES, beam
+from cuelab.studies.search.beam import beam
 
 OKAY, TASK = ".\n\nOkay", sums(700)
 FIELD = [f" {letter}" for letter in "abcdefghijklmnopqrst"]

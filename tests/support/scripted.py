@@ -31,7 +31,7 @@ def answering(accuracies, default=0.4):
 
 
 class ScriptedEngine:
-    """`script(cue, right answer, rng)` writes a response. Use it with the qa or rlzero template."""
+    """`script(cue, right answer, rng)` writes a response."""
 
     def __init__(self, script, openings=(), **info):
         self.tokenizer = Tokenizer(byte_tokenizer())
@@ -45,7 +45,7 @@ class ScriptedEngine:
 
     def respond(self, prompt, rng):
         cue = re.split(
-            r'\nAnswer:|after "Answer:"', prompt[prompt.rindex("What is") :], maxsplit=1
+            r'\nAnswer:|after "Answer:"|Solution:', prompt[prompt.rindex("What is") :], maxsplit=1
         )[1]
         truth = int(re.findall(r"What is (\d+)", prompt)[-1]) + 100
         return self.script(cue, truth, rng)

@@ -47,6 +47,10 @@ class EngineInfo:
             )
 
 
+class NoProbabilities(CuelabError):
+    """The engine can sample, but cannot give next-token probabilities."""
+
+
 class Engine(Protocol):
     """Takes and returns token ids. No setting applies that the caller did not pass."""
 

@@ -16,6 +16,7 @@ from cuelab.engines import Engine
 from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
 from cuelab.evaluation.recorder import Recorder
+from cuelab.grading.response import Response
 from cuelab.runs import Run
 from cuelab.runs.log import Key, Record
 
@@ -198,6 +199,10 @@ class Sampler:
 
     def rollout(self, cell: Cell) -> Rollout:
         return self.run.read(self.run.records[key_of(cell)])
+
+    def response(self, record: Record) -> Response:
+        """A stored rollout, as a grader reads it."""
+        return self._recorder.grader.response(self.run.read(record))[1]
 
     def _close_stream(self) -> None:
         if isinstance(self._stream, Generator):

@@ -125,7 +125,7 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
     engine = load_engine(base, engine="embedded", dtype="float32")
     uncued = evaluate(engine, unseen, problems=sizes.problems, rollouts=4, **options("uncued"))
     search = find_cue(engine, unseen, known=False, select="accuracy", **options("search"))
-    unlabelled = find_cue(engine, unseen, known=False, **options("search-by-entropy"))
+    unlabelled = find_cue(engine, unseen, known=False, select="agreement", **options("unlabelled"))
 
     step("4 of 7: GRPO, and what it changed")
     tuned, tuned_without = grpo(base, "grpo"), grpo(pretrained, "grpo-without-wait")

@@ -81,14 +81,15 @@ def read_manifest(stored: dict[str, Any]) -> Manifest:
     return manifest
 
 
+def encode_condition(condition: Condition) -> dict[str, Any]:
+    """Without its id, and without the fields that are left out."""
+    fields = msgspec.to_builtins(condition)
+    return {name: value for name, value in fields.items() if value is not None and name != "id"}
+
+
 def encode_manifest(manifest: Manifest) -> dict[str, Any]:
-    """A condition is written without its empty fields, and under its id."""
-
-    def compact(condition: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in condition.items() if v is not None and k != "id"}
-
-    encoded = msgspec.to_builtins(manifest)
-    encoded["conditions"] = {name: compact(c) for name, c in encoded["conditions"].items()}
+    encoded = msgspec.to_builtins(msgspec.structs.replace(manifest, conditions={}, baseline=None))
+    encoded["conditions"] = {name: encode_condition(c) for name, c in manifest.conditions.items()}
     if manifest.baseline is not None:
-        encoded["baseline"] = compact(encoded["baseline"])
+        encoded["baseline"] = encode_condition(manifest.baseline)
     return encoded

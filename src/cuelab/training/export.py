@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack
 
@@ -17,14 +17,12 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import without_seen
 from cuelab.evaluation.show import without_weights
 from cuelab.evaluation.tasks import TaskArgument, load_task
-from cuelab.grading.judged import JudgeGrader
 from cuelab.io.files import PathLike
 from cuelab.runs.files import replace_file, writing
 from cuelab.tasks import Task
-from cuelab.text.thinking import opened_by
 from cuelab.training.curriculum import ConditionMix, split
 from cuelab.training.recipe import Preset, TrainOptions, TrainSettings, make_recipe
-from cuelab.training.reward import SETTINGS
+from cuelab.training.reward import SETTINGS, export_obstacle, reward_settings, row_info
 
 _REWARD_FILE = '''"""The task's reward: `reward` for TRL, and `compute_score` for verl."""
 
@@ -58,16 +56,7 @@ def _rows(
         condition = mix.choose(slot)
         text = experiment.prompter.text(problem, condition) + (condition.cue or "")
         text = text.removeprefix(start)
-        extra_info = {
-            "problem": problem.text,
-            "answer": problem.answer,
-            "data": json.dumps(dict(problem.data)),
-            "history": json.dumps([[turn.role, turn.content] for turn in problem.history]),
-            "row": json.dumps(dict(problem.row), default=str),
-            "condition": condition.id,
-            "cue": condition.cue,
-            "index": slot,
-        }
+        extra_info = row_info(problem, condition) | {"index": slot}
         row: dict[str, Any] = {"prompt": text, "extra_info": extra_info}
         if trainer == "verl":  # which, unlike TRL, adds no start token
             row["prompt"] = [{"role": "user", "content": start + text}]
@@ -92,39 +81,24 @@ def _check_reward(task: Task, recipe: TrainSettings) -> None:
     if recipe.reward_function():
         return
     task.require_labels("The task's reward")
-    if isinstance(task.grader, JudgeGrader):
-        raise CuelabError("A judge cannot be exported. Give --reward file.py:function.")
-    if task.grader.identity is None and not task.source:
-        raise CuelabError("The reward must be able to import your task. Give it as module:Class.")
+    if obstacle := export_obstacle(task):
+        raise CuelabError(obstacle)
 
 
 def _reward_settings(
     experiment: Experiment, mix: ConditionMix, recipe: TrainSettings
 ) -> dict[str, Any]:
-    task = experiment.task
     conditions = mix.all()
-    readings = {}
-    for condition in conditions:
-        readings[condition.id] = {
-            "reading": asdict(condition.loaded_template.extraction),
-            "stop": condition.loaded_template.stop,
-            "opening": opened_by(experiment.prompter.text(task.problems[0], condition)),
-        }
     cues = [*(condition.cue for condition in conditions), *recipe.watch]
-    has_function = recipe.reward != "task"
-    return {
-        "source": task.source and with_absolute_path(task.source),
-        "kind": "text" if has_function else task.kind,
-        "labels": list(getattr(task.grader, "labels", ())),
-        "reward": with_absolute_path(str(recipe.reward)) if has_function else None,
-        **readings[conditions[0].id],
-        "conditions": readings,
-        "end_ids": experiment.info.end_ids,
+    settings = reward_settings(experiment, conditions) | {
         "cut_off": recipe.cut_off,
         "wrong_reward": recipe.wrong_reward,
         "solutions": [example.solution for example in conditions[0].loaded_examples],
         "cues": list(filter(None, dict.fromkeys(cues))),
     }
+    if recipe.reward != "task":
+        settings |= {"kind": "text", "reward": with_absolute_path(str(recipe.reward))}
+    return settings
 
 
 @public(TrainSettings, EngineSettings)

@@ -3,17 +3,22 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cuelab.core.conditions import AnswerExtraction
+from cuelab.core.conditions import AnswerExtraction, Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Grade, Message, Problem
-from cuelab.core.user_code import import_named
+from cuelab.core.user_code import import_named, with_absolute_path
+from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.tasks import load_task
+from cuelab.grading.judged import JudgeGrader
 from cuelab.grading.kinds import grader_of_kind
 from cuelab.grading.response import Response
 from cuelab.io.files import PathLike, read_text
+from cuelab.tasks import Task
+from cuelab.text.thinking import opened_by
 from cuelab.training.recipe import RewardFunction
 
 SETTINGS = "cuelab.json"
@@ -34,6 +39,50 @@ def own_reward(function: RewardFunction, problem: Problem, response: str) -> flo
             "finite number."
         )
     return float(value)
+
+
+def export_obstacle(task: Task) -> str | None:
+    """Why another process could not grade this task from a folder, if there is a reason."""
+    if isinstance(task.grader, JudgeGrader):
+        return "A judge cannot be exported. Give --reward file.py:function."
+    if task.grader.identity is None and not task.source:
+        return "The reward must be able to import your task. Give it as module:Class."
+    return None
+
+
+def reward_settings(experiment: Experiment, conditions: Sequence[Condition]) -> dict[str, Any]:
+    """What `Reward` reads from its folder, to give the grader's score under these conditions."""
+    task = experiment.task
+    by_condition = {}
+    for condition in conditions:
+        by_condition[condition.id] = {
+            "reading": asdict(condition.loaded_template.extraction),
+            "stop": condition.loaded_template.stop,
+            "opening": opened_by(experiment.prompter.text(task.problems[0], condition)),
+        }
+    return {
+        "source": task.source and with_absolute_path(task.source),
+        "kind": task.kind,
+        "labels": list(getattr(task.grader, "labels", ())),
+        **by_condition[conditions[0].id],
+        "conditions": by_condition,
+        "end_ids": experiment.info.end_ids,
+        "cut_off": "grade",
+        "wrong_reward": 0.0,
+    }
+
+
+def row_info(problem: Problem, condition: Condition) -> dict[str, Any]:
+    """What `Reward` needs to know of one row. Every value is text, so any table can hold it."""
+    return {
+        "problem": problem.text,
+        "answer": problem.answer,
+        "data": json.dumps(dict(problem.data), default=str),
+        "history": json.dumps([[turn.role, turn.content] for turn in problem.history]),
+        "row": json.dumps(dict(problem.row), default=str),
+        "condition": condition.id,
+        "cue": condition.cue,
+    }
 
 
 class Reward:

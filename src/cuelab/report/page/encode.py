@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from cuelab.io.csv_writing import as_cell
 from cuelab.report.blocks import (
     Block,
     Cell,
@@ -31,7 +32,6 @@ from cuelab.report.figures import Figure
 from cuelab.report.page.library import Library, verdict
 from cuelab.report.page.markup import Markup
 from cuelab.report.wording import visible_lines, with_signs
-from cuelab.studies.audit.sheets import as_cell
 
 Data = dict[str, Any]
 

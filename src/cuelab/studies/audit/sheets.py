@@ -4,14 +4,13 @@ The sheet holds text that a model wrote, so no cell may begin like a formula. An
 sort or re-save the file in any way, so reading it checks that each label is still on its sentence.
 """
 
-import csv
-import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuelab.core.errors import CuelabError
+from cuelab.io.csv_writing import csv_bytes
 from cuelab.io.rows import is_blank, lookup, whole_number
 from cuelab.io.table import read_table
 from cuelab.runs import Run
@@ -24,9 +23,6 @@ LABELS = {
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), "no"),
     **dict.fromkeys(("unsure", "u", "?", "maybe"), "unsure"),
 }
-# Where a formula could begin. A spreadsheet that expects another separator also starts new cells
-# within the quotes.
-_FORMULA = re.compile(r"(^|[;\t\n\r])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 class Entry(NamedTuple):
@@ -37,11 +33,6 @@ class Entry(NamedTuple):
 
 
 BLANK = Entry(label="", note="")
-
-
-def as_cell(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
-    return _FORMULA.sub(r"\1'", text)
 
 
 def typed_label(cell: Any) -> str:
@@ -63,14 +54,11 @@ def rater_file(run: Run, folder: str, name: str, suffix: str) -> Path:
 
 
 def write_sheet(run: Run, path: Path, entries: Mapping[str, Entry]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(COLUMNS)
+    rows = [list(COLUMNS)]
     for item in run.table("items"):
         entry = entries.get(item["item"], BLANK)
-        cells = [item[column] for column in _ITEM_COLUMNS] + [entry.label, entry.note]
-        writer.writerow(map(as_cell, cells))
-    replace_file(path, [text.getvalue().encode("utf-8-sig")])
+        rows.append([item[column] for column in _ITEM_COLUMNS] + [entry.label, entry.note])
+    replace_file(path, [csv_bytes(rows)])
 
 
 def _letters(text: str) -> str:

@@ -14,7 +14,7 @@ from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Cue
 from cuelab.engines.protocol import Engine, Ids, Inspectable
 from cuelab.studies.compare.result import OpeningChange, Position, TokenView
-from cuelab.studies.search.nominate import beam
+from cuelab.studies.search.beam import beam
 from cuelab.text.tokenizer import Tokenizer
 from cuelab.training.measures import cue_probabilities
 

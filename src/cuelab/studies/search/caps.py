@@ -1,25 +1,26 @@
-"""Working length caps for the race.
+"""Working length caps for choosing.
 
-Rollouts that loop would spend most of a search's tokens on their way to the limit, so each arm's
-rollouts pause at a cap. Reasoning makes responses longer, so a cap that binds is put to the test:
-if rollouts that it paused do finish when let run, it is raised and all of them go on.
+Rollouts that loop would spend most of a search's tokens on their way to the limit, so each
+condition's rollouts pause at a cap. Reasoning makes responses longer, so a cap that binds is put to
+the test: if rollouts that it paused do finish when they are let run, it is raised and all go on.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from cuelab.core.conditions import Condition
-from cuelab.core.types import Problem
-from cuelab.evaluation.cells import Cell, grid
+from cuelab.evaluation.cells import Cell, key_of
 from cuelab.evaluation.sampler import Sampler
-from cuelab.runs.log import Record
+from cuelab.runs.log import Key, Record
 
-PILOT_PROBLEMS = 2
-_HEADROOM, _LEAST_CAP = 1.5, 32
-_BINDS = 0.1  # share of an arm's rollouts that are paused with no answer
-_TRIALS = 2  # paused rollouts let run to the limit, for each test of a cap
+_UNCAPPED = 2  # rollouts of each new condition, which set its first cap
+_LEAST_UNCAPPED = 12  # in all
+_HEADROOM = 1.5
+_LEAST_CAP = 32
+_BINDS = 0.1  # share of a condition's rollouts that are paused with no answer
+_TRIALS = 2  # paused rollouts that run to the limit, in each test of a cap
 
 
 def _novelty(token_ids: Sequence[int]) -> float:
@@ -29,62 +30,71 @@ def _novelty(token_ids: Sequence[int]) -> float:
 
 
 class AdaptiveCaps:
-    def __init__(
-        self,
-        sampler: Sampler,
-        problems: Sequence[Problem],
-        conditions: Sequence[Condition],
-        ahead: Sequence[Cell],
-    ) -> None:
-        """Runs the pilot: one rollout of each condition on a few problems, to the limit."""
+    """`caps` are by condition. `ahead` are cells that an idle engine may start on."""
+
+    def __init__(self, sampler: Sampler, ahead: Sequence[Cell]) -> None:
+        self.caps: dict[str, int] = {}
         self._sampler = sampler
-        pilot = sampler.collect(grid(problems[:PILOT_PROBLEMS], conditions, 1), ahead=ahead)
-        finished = [record for record in pilot if record.finish == "stop"]
-        usual = np.quantile([r.tokens for r in finished], 0.9) if finished else sampler.limit
-        self.caps = {condition.id: self._above(usual) for condition in conditions}
-        self._fit(finished)
-        self._tried: set[tuple[str, str, int]] = {record.id for record in pilot}
+        self._ahead = ahead
+        self._asked: set[Key] = set()
+        self._let_run: set[Key] = set()
 
     def _above(self, tokens: float) -> int:
         return min(self._sampler.limit, max(_LEAST_CAP, math.ceil(_HEADROOM * tokens)))
 
-    def _fit(self, finished: Sequence[Record]) -> None:
-        for record in finished:
-            if record.tokens > self.caps[record.condition]:
+    def _let_finish(self, cells: Sequence[Cell]) -> list[Record]:
+        self._let_run.update(map(key_of, cells))
+        return self._sampler.collect(cells, ahead=self._ahead)
+
+    def _make_room_for(self, records: Sequence[Record]) -> None:
+        for record in records:
+            ended = record.finish == "stop" or record.key is not None
+            if ended and record.tokens > self.caps[record.condition]:
                 self.caps[record.condition] = self._above(record.tokens)
 
-    def _trials(self, cells: Sequence[Cell], records: Sequence[Record]) -> list[Cell]:
+    def _set_first_caps(self, new: dict[str, list[Cell]]) -> None:
+        each = max(_UNCAPPED, math.ceil(_LEAST_UNCAPPED / len(new)))
+        cells = [cell for own in new.values() for cell in own[:each]]
+        records = self._let_finish(sorted(cells, key=lambda cell: cell.problem.id))
+        finished = [record for record in records if record.finish == "stop"]
+        usual = self._sampler.limit
+        if finished:
+            usual = np.quantile([record.tokens for record in finished], 0.9)
+        self.caps |= dict.fromkeys(new, self._above(usual))
+        self._make_room_for(finished)
+
+    def _trials(self, cells: Sequence[Cell], records: dict[Key, Record]) -> list[Cell]:
         """One condition's paused rollouts that look least like loops, if its cap binds."""
-        cap = self.caps[cells[0][1].id]
-        paused = [
-            (cell, record)
-            for cell, record in zip(cells, records, strict=True)
-            if record.finish == "length" and record.key is None
-        ]
+        cap = self.caps[cells[0].condition.id]
+        paused = []
+        for cell in cells:
+            record = records[key_of(cell)]
+            if record.finish == "length" and record.key is None:
+                paused.append(cell)
         if cap >= self._sampler.limit or len(paused) <= _BINDS * len(cells):
             return []
-        untried = [(cell, record) for cell, record in paused if record.id not in self._tried]
-        untried.sort(key=lambda pair: -_novelty(self._sampler.rollout(pair[0]).token_ids[:cap]))
-        self._tried.update(record.id for _, record in untried[:_TRIALS])
-        return [cell for cell, _ in untried[:_TRIALS]]
+        untried = [cell for cell in paused if key_of(cell) not in self._let_run]
+        untried.sort(key=lambda cell: -_novelty(self._sampler.rollout(cell).token_ids[:cap]))
+        return untried[:_TRIALS]
 
-    def collect(self, cells: Sequence[Cell], ahead: Sequence[Cell]) -> list[Record]:
-        places: dict[str, list[int]] = {}
-        for index, cell in enumerate(cells):
-            places.setdefault(cell[1].id, []).append(index)
-        doubtful = list(places)
+    def collect(self, cells: Sequence[Cell]) -> list[Record]:
+        """Only the caps of conditions that have new cells among these are tested."""
+        by_condition = defaultdict(list)
+        for cell in cells:
+            by_condition[cell.condition.id].append(cell)
+        if new := {name: own for name, own in by_condition.items() if name not in self.caps}:
+            self._set_first_caps(new)
+        fresh = [cell for cell in cells if key_of(cell) not in self._asked]
+        self._asked.update(map(key_of, fresh))
+        doubtful = list(dict.fromkeys(cell.condition.id for cell in fresh))
         while True:
-            records = self._sampler.collect(cells, self.caps, ahead)
-            trials = [
-                trial
-                for indices in map(places.__getitem__, doubtful)
-                for trial in self._trials(
-                    [cells[i] for i in indices], [records[i] for i in indices]
-                )
-            ]
+            records = self._sampler.collect(cells, self.caps, self._ahead)
+            by_key = {record.id: record for record in records}
+            trials = []
+            for name in doubtful:
+                trials += self._trials(by_condition[name], by_key)
             before = dict(self.caps)
-            ends = self._sampler.collect(trials, ahead=ahead)
-            self._fit([r for r in ends if r.finish == "stop" or r.key is not None])
+            self._make_room_for(self._let_finish(trials))
             doubtful = [name for name in doubtful if self.caps[name] > before[name]]
             if not doubtful:
                 return records

@@ -1,66 +1,93 @@
-"""Test the winner against no cue on unseen problems, stopping once the answer is clear."""
+"""The test of the winner on unseen problems.
+
+Its size is fixed before it starts and it never stops early, so the gain that it reports is
+unbiased. A user may then ask for a larger sample, or search again and test another winner on the
+same problems. Each such look has a stricter level, so that all of them together are wrong at most
+5% of the time.
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
-import numpy as np
-
-from cuelab.core.stats import Array, Interval, gain_interval
+from cuelab.core.stats import Array, Interval
+from cuelab.evaluation.scores import paired_change, scored_in_all
 
 Verdict = Literal["helps", "no_gain", "inconclusive"]
 
-# Each look's share of the full sample, and of the 5% chance that any of the intervals misses.
-_LOOKS = ((0.2, 0.005), (0.5, 0.01), (1.0, 0.035))
-_LEAST_PAIRS = 40  # for a look before the last
+_FIRST_ERROR = 0.035  # the chance that the first look's interval misses
+_SECOND_ERROR = 0.01
+_POWER = 0.8
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class Size:
+    """`rollouts` are of each problem, under each prompt."""
+
     problems: int
-    rollouts: int  # of each problem, under each of the two conditions
-    level: float
+    rollouts: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Confirmation:
+    """`problems_needed` would settle an inconclusive one."""
+
     verdict: Verdict
-    look: Look
-    gain: float
-    interval: Interval
-    problems_needed: int | None  # to settle an inconclusive one
+    gain: float | None
+    interval: Interval | None
+    problems: int
+    problems_needed: int | None = None
 
 
-def plan_looks(pairs: int, available: int, most_rollouts: int) -> list[Look]:
+def plan_size(wanted: int, available: int, *, least_rollouts: int = 1, most_rollouts: int) -> Size:
     """New problems tell more than new rollouts of old ones, so they are used up first."""
-    errors: dict[tuple[int, int], float] = {}
-    unspent = 0.0
-    for share, error in _LOOKS:
-        wanted, unspent = math.ceil(share * pairs), unspent + error
-        if share == 1 or wanted >= _LEAST_PAIRS:
-            size = min(wanted, available), min(most_rollouts, max(1, round(wanted / available)))
-            errors[size], unspent = errors.get(size, 0) + unspent, 0.0
-    return [Look(*size, round(1 - error, 6)) for size, error in errors.items()]
+    problems = min(max(2, math.ceil(wanted / least_rollouts)), available)
+    rollouts = max(least_rollouts, round(wanted / problems))
+    return Size(problems, min(rollouts, most_rollouts))
 
 
-def _problems_needed(problems: int, gain: float, interval: Interval, min_gain: float) -> int:
-    """For an 80% chance of a verdict if the gain is as estimated: an interval must clear 0 or
-    `min_gain`, whichever is further off."""
-    half_width = (interval[1] - interval[0]) / 2
-    return math.ceil(problems * (1.43 * half_width / max(gain, min_gain - gain)) ** 2)
+def level_of(look: int) -> float:
+    """The first look is number 0. The errors are 3.5%, 1%, 0.25%, and then halve."""
+    if look == 0:
+        return 1 - _FIRST_ERROR
+    if look == 1:
+        return 1 - _SECOND_ERROR
+    return 1 - _SECOND_ERROR / 2**look
 
 
-def confirm(
-    measure: Callable[[Look], tuple[Array, Array]], looks: list[Look], min_gain: float
-) -> Confirmation:
-    """`measure` gives each problem's accuracy with the cue and without."""
-    for look in looks:
-        cued, uncued = measure(look)
-        gain, interval = float(np.mean(cued - uncued)), gain_interval(cued, uncued, look.level)
-        if interval[0] > 0:
-            return Confirmation("helps", look, gain, interval, None)
-        if interval[1] < min_gain:
-            return Confirmation("no_gain", look, gain, interval, None)
-    needed = _problems_needed(look.problems, gain, interval, min_gain)
-    return Confirmation("inconclusive", look, gain, interval, needed)
+def _z(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def verdict_of(interval: Interval, min_gain: float) -> Verdict:
+    low, high = interval
+    if low > 0:
+        return "helps"
+    if high < min_gain:
+        return "no_gain"
+    return "inconclusive"
+
+
+def confirm(after: Array, before: Array, *, look: int, min_gain: float) -> Confirmation:
+    """From each problem's value with the winner and without it."""
+    problems = len(scored_in_all(after, before)[0])
+    change = paired_change(after, before, level_of(look))
+    if change.mean is None or change.interval is None:
+        return Confirmation(verdict="inconclusive", gain=None, interval=None, problems=problems)
+    verdict = verdict_of(change.interval, min_gain)
+    needed = None
+    if verdict == "inconclusive":
+        # If the gain is as estimated, the next look's interval must clear 0 or `min_gain`.
+        low, high = change.interval
+        error = (high - low) / 2 / _z(level_of(look))
+        distance = max(change.mean, min_gain - change.mean)
+        reach = _z(level_of(look + 1)) + NormalDist().inv_cdf(_POWER)
+        needed = math.ceil(problems * (reach * error / distance) ** 2)
+    return Confirmation(
+        verdict=verdict,
+        gain=change.mean,
+        interval=change.interval,
+        problems=problems,
+        problems_needed=needed,
+    )

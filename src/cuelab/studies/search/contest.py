@@ -1,108 +1,143 @@
-"""Carries out a race and its confirmation with a sampler."""
+"""Carries out the races of one search with a sampler, and keeps count of what they use."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 from cuelab.core.conditions import Condition
-from cuelab.core.stats import Array
+from cuelab.core.errors import CuelabError
 from cuelab.core.types import Problem
-from cuelab.evaluation.cells import Cell, grid
+from cuelab.evaluation.cells import Cell, key_of
+from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Sampler
-from cuelab.runs.log import Record
+from cuelab.runs.log import Key, Record
+from cuelab.studies.search.board import Trial
 from cuelab.studies.search.caps import AdaptiveCaps
-from cuelab.studies.search.confirm import Look
-from cuelab.studies.search.race import Round
-from cuelab.studies.search.screen import Outcomes
-
-Table = list[list[Record]]  # [P][G]
+from cuelab.studies.search.race import Arm, Race, default_rules, race, screen
+from cuelab.studies.search.settings import SCREENED, SearchSettings, Selection
 
 
-def _by_condition(records: Sequence[Record], conditions: int, samples: int) -> list[Table]:
-    """Undo the order of `grid`."""
-    rows = [list(records[start : start + samples]) for start in range(0, len(records), samples)]
-    return [rows[index::conditions] for index in range(conditions)]
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A candidate, and where it came from. Candidates of one `family` are expected to do alike."""
+
+    condition: Condition
+    source: str
+    family: str = ""
+    probability: float | None = None
 
 
 class Contest:
-    """Arms are indices into `conditions`, whose first is no cue."""
+    """`problems` are those that the search may choose on. `ahead` are for an idle engine."""
 
     def __init__(
         self,
-        sampler: Sampler,
-        conditions: Sequence[Condition],
-        screening: Sequence[Problem],
-        held_out: Sequence[Problem],
-        rounds: Sequence[Round],
-        looks: Sequence[Look],
         *,
-        adaptive: bool,
+        experiment: Experiment,
+        sampler: Sampler,
+        settings: SearchSettings,
+        select: Selection,
+        problems: Sequence[Problem],
+        ahead: Sequence[Cell],
     ) -> None:
-        self._sampler, self._conditions = sampler, conditions
-        self._screening, self._held_out, self._rounds, self._looks = (
-            screening,
-            held_out,
-            rounds,
-            looks,
+        self.experiment = experiment
+        self.sampler = sampler
+        self.settings = settings
+        self.select = select
+        self.problems = list(problems)
+        self.seen: dict[str, Problem] = {}  # those that anything has looked at, by id
+        self._cells: set[Key] = set()
+        self._ahead = ahead
+        self._caps = None if settings.exhaustive else AdaptiveCaps(sampler, ahead)
+
+    @property
+    def spent(self) -> int:
+        """Rollouts."""
+        return len(self._cells)
+
+    @property
+    def by_labels(self) -> bool:
+        return self.select in ("all", "accuracy")
+
+    def cap(self, condition: Condition) -> int:
+        if self._caps is None:
+            return self.sampler.limit
+        return self._caps.caps[condition.id]
+
+    def fits(self, condition: Condition, problems: Sequence[Problem]) -> bool:
+        """Whether its prompts leave a response room in the model's context."""
+        try:
+            self.experiment.check_room(problems, [condition])
+        except CuelabError:
+            return False
+        return True
+
+    def look_at(self, problems: Sequence[Problem]) -> None:
+        self.seen |= {problem.id: problem for problem in problems}
+
+    def collect(self, cells: Sequence[Cell]) -> list[Record]:
+        self.look_at([cell.problem for cell in cells])
+        self._cells.update(map(key_of, cells))
+        if self._caps is None:
+            return self.sampler.collect(cells, ahead=self._ahead)
+        return self._caps.collect(cells)
+
+    def _problems_for(self, conditions: Sequence[Condition]) -> list[Problem]:
+        """Without those that a prompt works through.
+
+        Those that no earlier race used come first, since the others flatter its winner.
+        """
+        shown = {example.problem for c in conditions for example in c.loaded_examples}
+        problems = [problem for problem in self.problems if problem.text not in shown]
+        raced = {problem for problem, condition, _ in self._cells if condition == conditions[0].id}
+        return sorted(problems, key=lambda problem: problem.id in raced)
+
+    def _measure(
+        self,
+        conditions: Sequence[Condition],
+        problems: Sequence[Problem],
+        in_a_trial: int,
+        trials: Sequence[Trial],
+    ) -> list[list[Record]]:
+        cells = []
+        for trial in trials:
+            repeat, place = divmod(trial.problem, len(problems))
+            samples = range(repeat * in_a_trial, repeat * in_a_trial + trial.rollouts)
+            cells += [Cell(problems[place], conditions[trial.arm], sample) for sample in samples]
+        records = iter(self.collect(cells))
+        return [list(islice(records, trial.rollouts)) for trial in trials]
+
+    def race(
+        self, title: str, entries: Sequence[Entry], *, budget: int | None, baseline_competes: bool
+    ) -> Race:
+        """The first entry is the one to beat. Without a `budget`, the race takes its usual one."""
+        settings = self.settings
+        conditions = [entry.condition for entry in entries]
+        problems = self._problems_for(conditions)
+        arms = [Arm(e.condition.cue or "", e.family or e.condition.id) for e in entries]
+        rollouts = settings.rollouts if self.experiment.settings.temperature else 1
+        later = 2 * settings.confirming
+        if settings.exhaustive:
+            self.sampler.progress.plan(title, later)
+            measure = partial(self._measure, conditions, problems, rollouts)
+            screened = min(settings.problems or SCREENED, len(problems))
+            return screen(measure, arms, self.select, problems=screened, rollouts=rollouts)
+
+        rules = default_rules(
+            len(arms),
+            self.select,
+            problems=len(problems),
+            rollouts=rollouts,
+            thorough=settings.thorough,
         )
-        self.screened: dict[int, Table] = {}  # each arm's rollouts in its latest round
-        self.confirmed: list[Table] = []  # no cue and the winner, at the latest look
-        # Whichever arm wins, the confirmation needs these, so they can fill an idle engine.
-        self._uncued = grid(held_out[: looks[0].problems], conditions[:1], looks[0].rollouts)
-        self._caps = None
-        if adaptive:
-            sampler.progress.plan("Pilot", self._still_to_come(-1))
-            self._caps = AdaptiveCaps(sampler, screening, conditions, self._uncued)
+        rules = replace(rules, baseline_competes=baseline_competes)
+        if budget is not None:
+            rules = replace(rules, budget=budget, most=budget)
 
-    def cap(self, arm: int) -> int:
-        return self._caps.caps[self._conditions[arm].id] if self._caps else self._sampler.limit
+        def measure_round(trials: Sequence[Trial]) -> list[list[Record]]:
+            left = rules.budget - sum(trial.rollouts for trial in trials)
+            self.sampler.progress.plan(title, max(left, 0) + later)
+            return self._measure(conditions, problems, rules.rollouts, trials)
 
-    def _still_to_come(self, number: int) -> int:
-        """The most rollouts after a round, confirmation included."""
-        sizes = [0, *(size.problems * size.rollouts for size in self._rounds)]
-        later = range(number + 1, len(self._rounds))
-        racing = sum((sizes[n + 1] - sizes[n]) * (self._rounds[n].places + 1) for n in later)
-        return racing + 2 * self._looks[-1].problems * self._looks[-1].rollouts
-
-    def _ahead(self, number: int, arms: Sequence[int]) -> list[Cell]:
-        """The next round of no cue and, once there are standings, of the arms in front."""
-        if number + 1 == len(self._rounds):
-            return []
-        size = self._rounds[number + 1]
-        likely = arms[: 1 + size.places // 2] if number else arms[:1]
-        conditions = [self._conditions[arm] for arm in likely]
-        return grid(self._screening[: size.problems], conditions, size.rollouts)
-
-    def measure_round(self, number: int, arms: Sequence[int]) -> list[Outcomes]:
-        size, conditions = self._rounds[number], [self._conditions[arm] for arm in arms]
-        stage = f"Round {number + 1}, {len(arms) - 1} cues"
-        self._sampler.progress.plan(stage, self._still_to_come(number))
-        cells = grid(self._screening[: size.problems], conditions, size.rollouts)
-        ahead = self._ahead(number, arms) + self._uncued
-        if self._caps:
-            records = self._caps.collect(cells, ahead)
-        else:
-            records = self._sampler.collect(cells, ahead=ahead)
-        tables = _by_condition(records, len(arms), size.rollouts)
-        self.screened.update(zip(arms, tables, strict=True))
-        return [
-            Outcomes(
-                [[r.key for r in row] for row in t],
-                [[r.score or 0 for r in row] for row in t],
-                c.cue or "",
-            )
-            for t, c in zip(tables, conditions, strict=True)
-        ]
-
-    def measure_look(self, winner: int, look: Look) -> tuple[Array, Array]:
-        """Both conditions run to the limit, so no working cap touches the reported gain."""
-        last = self._looks[-1]
-        later = 2 * (last.problems * last.rollouts - look.problems * look.rollouts)
-        self._sampler.progress.plan("Confirming", later)
-        pair = [self._conditions[0], self._conditions[winner]]
-        records = self._sampler.collect(grid(self._held_out[: look.problems], pair, look.rollouts))
-        self.confirmed = _by_condition(records, 2, look.rollouts)
-        uncued, cued = (
-            np.mean([[r.score or 0 for r in row] for row in t], 1) for t in self.confirmed
-        )
-        return cued, uncued
+        return race(measure_round, arms, rules)

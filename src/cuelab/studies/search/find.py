@@ -1,170 +1,307 @@
-"""`find_cue`: the search from start to end."""
+"""`cuelab search`, from start to end: plan, choose, confirm, and report."""
 
 import logging
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Unpack
 
-from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
+from cuelab.core.conditions import Condition
+from cuelab.core.errors import CuelabError
 from cuelab.core.settings import public
+from cuelab.core.types import Problem
 from cuelab.engines.load import EngineSettings, Model, open_model
-from cuelab.evaluation.evaluate import Cues, asked_conditions
+from cuelab.evaluation.cells import grid
+from cuelab.evaluation.condition_files import Conditions
+from cuelab.evaluation.evaluate import Cues, Instructions, asked_conditions
 from cuelab.evaluation.experiment import Experiment
-from cuelab.evaluation.scores import score
-from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.prompts import is_instruct
+from cuelab.evaluation.sampler import Rollouts, Sampler
+from cuelab.evaluation.settings import RunSettings
 from cuelab.evaluation.tasks import TaskArgument, TaskLike, load_task
-from cuelab.studies.search.confirm import confirm, plan_looks
+from cuelab.runs.evidence import write_evidence
+from cuelab.runs.manifest import encode_condition
+from cuelab.studies.search import review, usage, wording
+from cuelab.studies.search.built_in import plain_prompts
+from cuelab.studies.search.confirm import Size, plan_size
 from cuelab.studies.search.contest import Contest
-from cuelab.studies.search.nominate import Entry, beam_entries, known_entries
-from cuelab.studies.search.race import Effort, plan_rounds, race
-from cuelab.studies.search.result import NO_WINNER, Search, describe
-from cuelab.studies.search.review import (
-    limit_notes,
-    list_candidates,
-    overlooked,
-    pasting_notes,
-    silence_notes,
-)
-from cuelab.studies.search.screen import Selection
-from cuelab.studies.search.split import NOMINATING, SCREENED, split_problems
-from cuelab.text.escapes import pasteable
+from cuelab.studies.search.proof import look_number, sample_proof
+from cuelab.studies.search.result import Candidate, Search
+from cuelab.studies.search.settings import SearchOptions, SearchSettings, Selection
+from cuelab.studies.search.split import Split, split_problems
+from cuelab.studies.search.stages import GROWTH, Chooser, Offered, Stage
+from cuelab.studies.search.verdict import Judgement, Test, judge, measure_of
 
 log = logging.getLogger(__name__)
 
-_PUBLISHED_LIMIT = 16_384
+_PUBLISHED_LIMIT = 16_384  # tokens
+_AHEAD = 128  # problems of the confirmation, whose baseline can fill an idle engine
+_DECIDING = 24  # problems, whose responses decide the kind of answer where no references do
+_MOST_ROLLOUTS = 16  # of one problem in the confirmation, unless --rollouts is higher
 
 
-@public(RunSettings, EngineSettings)
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    """All that is settled before the weights load."""
+
+    experiment: Experiment
+    settings: SearchSettings
+    split: Split
+    select: Selection
+    size: Size
+    cues: list[Condition]
+    instructions: list[Condition]
+    others: list[Condition]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [*self.split.choosing, *self.split.held_out[: self.size.problems]]
+
+
+def _selection(settings: SearchSettings, split: Split, temperature: float) -> Selection:
+    select = settings.select or "all"
+    if select == "entropy" and not temperature:
+        raise CuelabError("At --temperature 0 every cue has entropy 0. Choose another --select.")
+    if select == "accuracy" and not split.chooses_by_labels:
+        raise CuelabError(
+            "--select accuracy needs reference answers, and the task lacks them. If they are in a "
+            "column of another name, give --answer-column."
+        )
+    if select == "all" and not split.chooses_by_labels:
+        return "agreement"
+    return select
+
+
+def _plan(
+    experiment: Experiment,
+    settings: SearchSettings,
+    cues: list[Condition],
+    instructions: list[Condition],
+    others: list[Condition],
+) -> _Plan:
+    asked = [experiment.condition(condition) for condition in (*cues, *instructions, *others)]
+    split = split_problems(experiment, settings, asked)
+    temperature = experiment.settings.temperature
+    plan = _Plan(
+        experiment=experiment,
+        settings=settings,
+        split=split,
+        select=_selection(settings, split, temperature),
+        size=plan_size(
+            settings.confirming,
+            len(split.held_out),
+            least_rollouts=2 if temperature and not split.confirms_by_labels else 1,
+            most_rollouts=max(settings.rollouts, _MOST_ROLLOUTS) if temperature else 1,
+        ),
+        cues=cues,
+        instructions=instructions,
+        others=others,
+    )
+    experiment.check_room(plan.problems, [experiment.condition(cue_ids=(0, 0)), *asked])
+    for condition in asked:
+        experiment.notes += experiment.prompter.cautions(split.choosing[0], condition)
+    return plan
+
+
+def _plain_prompts(plan: _Plan, contest: Contest) -> list[Condition]:
+    """Those that differ from the baseline, and that this model can take."""
+    experiment = plan.experiment
+    instruct = is_instruct(experiment.info, experiment.prompter.tokenizer)
+    found = []
+    for prompt in plain_prompts(contest.sampler.kind, is_instruct=instruct):
+        try:
+            condition = experiment.condition(prompt)
+        except CuelabError:
+            continue
+        if condition.id != experiment.baseline.id and contest.fits(condition, plan.problems):
+            found.append(condition)
+    return found
+
+
+def _open_contest(plan: _Plan, sampler: Sampler) -> Contest:
+    experiment, split = plan.experiment, plan.split
+    confirming = split.held_out[: min(_AHEAD, plan.size.problems)]
+    contest = Contest(
+        experiment=experiment,
+        sampler=sampler,
+        settings=plan.settings,
+        select=plan.select,
+        problems=split.choosing,
+        ahead=grid(confirming, [experiment.baseline], 1),
+    )
+    if experiment.task.kind_is_open:
+        sampler.progress.plan("Finding the kind of answer")
+        contest.look_at(split.choosing[-_DECIDING:])
+        sampler.table(split.choosing[-_DECIDING:], experiment.baseline, 2)
+    return contest
+
+
+def _path(baseline: Condition, stages: Sequence[Stage]) -> dict[str, Condition]:
+    """From the baseline to the winner, by the part that each step adds."""
+    path = {"baseline": baseline}
+    for stage in stages:
+        winner = stage.winner
+        if not stage.is_kept or winner is None:
+            continue
+        before = stage.entries[0].condition
+        if stage.part == GROWTH:
+            path[next(reversed(path))] = winner
+        elif stage.entries[stage.race.winner or 0].source != "user":
+            path[stage.part] = winner
+        elif winner.prompt_digest == before.prompt_digest:
+            path["cue"] = winner
+        elif stage.part == "instruction" and winner.loaded_template == before.loaded_template:
+            path["instruction"] = winner
+        else:  # a whole condition of the user's, which builds on no earlier stage
+            path = {"baseline": baseline, "prompt": winner}
+    if any(step.prompt_digest != baseline.prompt_digest for step in path.values()):
+        path["baseline"] = replace(baseline, name="baseline")
+    return path
+
+
+def _confirm(
+    plan: _Plan, sampler: Sampler, path: dict[str, Condition], plain: Sequence[Condition]
+) -> tuple[Judgement, dict[str, Rollouts]]:
+    """The verdict, and the confirmation's rollouts by condition."""
+    split, steps, run = plan.split, list(path.values()), sampler.run
+    log.info("Confirming %s on unseen problems.", steps[-1].name)
+    proof = sample_proof(
+        sampler,
+        split.held_out,
+        plan.size,
+        path=steps,
+        plain=plain,
+        measure=measure_of(by_labels=split.confirms_by_labels),
+    )
+    rows = [{"problem": problem.id, "rollouts": plan.size.rollouts} for problem in proof.problems]
+    run.write_table("confirmation", rows)
+    usage.write_usage(run.path, plan.experiment, steps[-1], proof.problems)
+    test = Test(
+        proof=proof,
+        parts=list(path)[1:],
+        size=plan.size,
+        available=len(split.held_out),
+        by_labels=split.confirms_by_labels,
+        look=look_number(run, "looks", winner=steps[-1].id, sample=rows),
+        min_gain=plan.settings.min_gain,
+    )
+    return judge(sampler, test), proof.rollouts
+
+
+def _notes(plan: _Plan, candidates: Sequence[Candidate], winner: Condition | None) -> list[str]:
+    experiment = plan.experiment
+    notes = experiment.notes + review.limit_notes(candidates, experiment.limit)
+    if plan.settings.exhaustive and plan.select == "entropy":
+        notes += review.silence_notes(candidates[0])
+    if winner and winner.cue:
+        notes += experiment.prompter.cautions(plan.split.choosing[0], winner)
+        if winner.join == "ids" and experiment.condition(cue=winner.cue).cue_ids != winner.cue_ids:
+            notes.append("Typed as text, the cue gives other tokens. Use the winner's file.")
+    return list(dict.fromkeys(notes))
+
+
+def _result(
+    plan: _Plan,
+    contest: Contest,
+    candidates: list[Candidate],
+    winner: Condition | None,
+    judgement: Judgement,
+) -> Search:
+    experiment, sampler = plan.experiment, contest.sampler
+    accuracy, agreement = judgement.accuracy, judgement.agreement
+    sentences = judgement.sentences
+    if winner and not contest.by_labels and judgement.verdict != "helps":
+        sentences += review.overlooked(candidates, winner.id)
+    return Search(
+        verdict=judgement.verdict,
+        message=" ".join(sentences),
+        cue=winner.cue if winner and judgement.verdict == "helps" else None,
+        winner=winner.cue if winner else None,
+        winner_ids=list(winner.cue_ids or ()) if winner else None,
+        condition=encode_condition(winner) if winner else None,
+        condition_file=str(sampler.run.path / usage.CONDITION_FILE) if winner else None,
+        gain=accuracy.gain if accuracy else None,
+        interval=accuracy.interval if accuracy else None,
+        agreement_gain=agreement.gain if agreement else None,
+        agreement_interval=agreement.interval if agreement else None,
+        to_label=judgement.to_label,
+        problems_needed=accuracy.problems_needed if accuracy else None,
+        confirmation=judgement.scores,
+        best_plain_prompt=judgement.plain,
+        parts=judgement.parts,
+        candidates=candidates,
+        select=plan.select,
+        choosing_rollouts=contest.spent,
+        model=experiment.info.model,
+        task=experiment.task.name,
+        kind=sampler.kind,
+        template=experiment.baseline.loaded_template.name,
+        max_tokens=experiment.limit,
+        notes=_notes(plan, candidates, winner),
+        generated_tokens=sampler.generated_tokens,
+        sampling_seconds=sampler.sampling_seconds,
+        run=str(sampler.run.path),
+    )
+
+
+def _search(plan: _Plan, sampler: Sampler) -> Search:
+    run = sampler.run
+    contest = _open_contest(plan, sampler)
+    plain = _plain_prompts(plan, contest)
+    offered = Offered(
+        cues=plan.cues,
+        instructions=plan.instructions,
+        others=plan.others,
+        plain_prompts=plain,
+        all_problems=plan.problems,
+    )
+    chooser = Chooser(contest, offered)
+    winner = chooser.choose()
+    # An earlier search in this folder may have chosen on others, and its result was seen.
+    chose = [*run.manifest.selected_on, *(problem.fingerprint for problem in contest.seen.values())]
+    run.update(selected_on=list(dict.fromkeys(chose)))
+    run.write_table("race", review.race_table(chooser.stages))
+
+    raced = review.list_candidates(contest, chooser.stages)
+    cited = {f"candidate {place}": rollouts for place, (_, rollouts) in enumerate(raced)}
+    judgement = Judgement(verdict="inconclusive", sentences=[wording.NO_WINNER])
+    if winner is not None:
+        path = _path(plan.experiment.baseline, chooser.stages)
+        judgement, confirming = _confirm(plan, sampler, path, plain)
+        cited |= confirming
+    result = _result(plan, contest, [candidate for candidate, _ in raced], winner, judgement)
+    write_evidence(run, cited)
+    run.write_result(result.to_dict())
+    return result
+
+
+@public(SearchSettings, RunSettings, EngineSettings)
 def find_cue(
     model: Model,
     task: TaskArgument,
     cues: Cues = (),
     *,
-    problems: int | None = None,
-    rollouts: int = 16,
-    nominees: int = 20,
-    known: bool = True,
-    select: Selection = "entropy",
-    thorough: bool = False,
-    exhaustive: bool = False,
+    instruction: Instructions = (),
+    conditions: Conditions = (),
     confirm_task: TaskLike | None = None,
-    confirm_size: int | None = None,
-    min_gain: float = 0.1,
-    **options: Unpack[RunOptions],
+    **options: Unpack[SearchOptions],
 ) -> Search:
-    r"""Find a model's cue, and confirm its gain on problems that the search never saw.
+    r"""Find the cue or prompt that helps a model most, and prove the gain on unseen problems.
 
     Args:
         model: A Hub name, a model folder or an adapter folder.
-        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
-        cues: A candidate of your own; \n is a newline. Repeatable.
-        problems: Problems to race the candidates on (30).
-        rollouts: The most rollouts of each candidate on each problem.
-        nominees: How many of the model's own likely openings to race.
-        known: Race the published cues too.
-        select: By the agreement of answers, which needs no labels, or by accuracy.
-        thorough: Keep close candidates in the race for longer, at about twice the cost.
-        exhaustive: Run the published procedure: every candidate gets every rollout.
-        confirm_task: Confirm on this task, not on the rest of --task.
-        confirm_size: The most rollouts of the winner in the confirmation.
-        min_gain: Stop confirming once a gain of this size is ruled out; 0.1 is ten points.
+        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class. It need not have
+            reference answers.
+        cues: A cue of your own to race; \n is a newline. Repeatable.
+        instruction: An instruction of your own to race, which follows the problem. Repeatable.
+        conditions: A JSON, YAML or TOML file of further conditions to race. Repeatable.
+        confirm_task: Confirm on this task, and not on the rest of --task.
     """
-    require_choice("--select", select, ("entropy", "accuracy"))
-    require_count("--problems", problems, 2)
-    require_count("--rollouts", rollouts, 2 if select == "entropy" else 1, 1024)
-    require_count("--nominees", nominees, 0, 1000)
-    require_count("--confirm-size", confirm_size, 2)
-    require_between("--min-gain", min_gain, 0, 1, above=True)
-    settings = RunSettings.take(options)
+    settings, run_settings = SearchSettings.take(options), RunSettings.take(options)
     tasks = [load_task(given) for given in (task, confirm_task) if given]
-    tasks[0].require_labels("A search")
-    effort: Effort = "exhaustive" if exhaustive else "thorough" if thorough else "usual"
-    if select == "entropy" and not settings.temperature:
-        raise CuelabError("At --temperature 0 every cue has entropy 0. Use --select accuracy.")
+    others = asked_conditions(conditions=conditions)
     engine = open_model(model, EngineSettings.take(options))
-    experiment = Experiment("search", engine, tasks, settings, gpu_limit=_PUBLISHED_LIMIT)
-    seen, held_out = split_problems(experiment, problems)
-    screening, prompter = seen[: problems or SCREENED], experiment.prompter
-    pairs = confirm_size or (problems or SCREENED) * rollouts
-    looks = plan_looks(pairs, len(held_out), max(rollouts, 16) if settings.temperature else 1)
-    given = [Entry(experiment.condition(c), "user") for c in asked_conditions(cues)]
-    baseline, usual = Entry(experiment.baseline, "none"), known_entries(experiment) if known else []
-    used = seen + held_out[: looks[-1].problems]
-    two_tokens = Entry(experiment.condition(cue_ids=(0, 0)), "beam")
-    experiment.check_room(used, [entry.condition for entry in (two_tokens, *given, *usual)])
-
+    experiment = Experiment("search", engine, tasks, run_settings, gpu_limit=_PUBLISHED_LIMIT)
+    instructions = asked_conditions(instructions=instruction)
+    plan = _plan(experiment, settings, asked_conditions(cues), instructions, others)
     with experiment.open() as sampler:
-        run, by_text = sampler.run, dict[str, Entry]()
-        run.update(selected_on=[problem.fingerprint for problem in seen])
-        for entry in (
-            baseline,
-            *given,
-            *beam_entries(experiment, sampler, seen[:NOMINATING], nominees),
-            *usual,
-        ):
-            by_text.setdefault(entry.condition.cue or "", entry)
-        entries = list(by_text.values())
-        conditions = [entry.condition for entry in entries]
-        if len(entries) == 1:
-            raise CuelabError("There is no candidate to race. Give a --cue, or raise --nominees.")
-        rounds = plan_rounds(len(entries) - 1, len(screening), rollouts, effort)
-        contest = Contest(
-            sampler, conditions, screening, held_out, rounds, looks, adaptive=not exhaustive
-        )
-        arm, standings = race(contest.measure_round, rounds, select, published=exhaustive)
-        run.write_table(
-            "race", (asdict(s) | {"condition": conditions[s.arm].id} for s in standings)
-        )
-        candidates = list_candidates(entries, standings, contest, exhaustive)
-
-        winner, outcome, scores, message = None, None, [], NO_WINNER
-        notes = experiment.notes + limit_notes(candidates, experiment.limit)
-        notes += silence_notes(candidates) if exhaustive and select == "entropy" else []
-        if arm is not None:
-            winner = conditions[arm]
-            log.info("Confirming %s on unseen problems.", pasteable(winner.cue or ""))
-            outcome = confirm(partial(contest.measure_look, arm), looks, min_gain)
-            uncued, cued = contest.confirmed
-            scores = [
-                score(conditions[0], uncued),
-                score(winner, cued, uncued, outcome.look.level),
-            ]
-            message = describe((winner.cue or ""), outcome, len(held_out), min_gain)
-            if select == "entropy" and outcome.verdict != "helps":
-                message += overlooked(candidates, (winner.cue or ""))
-            notes += pasting_notes(experiment, seen[0], winner)
-        notes += [
-            n for e in given for n in prompter.cautions(seen[0], e.condition) if n not in notes
-        ]
-        run.write_table(
-            "confirmation",
-            (
-                {"problem": row[0].problem, "rollouts": len(row)}
-                for t in contest.confirmed[:1]
-                for row in t
-            ),
-        )
-        result = Search(
-            verdict=outcome.verdict if outcome else "inconclusive",
-            message=message,
-            cue=(winner.cue or "") if winner and outcome and outcome.verdict == "helps" else None,
-            winner=(winner.cue or "") if winner else None,
-            winner_ids=list(winner.cue_ids or ()) if winner else None,
-            gain=outcome.gain if outcome else None,
-            interval=outcome.interval if outcome else None,
-            problems_needed=outcome.problems_needed if outcome else None,
-            confirmation=scores,
-            candidates=candidates,
-            model=experiment.info.model,
-            task=tasks[0].name,
-            kind=sampler.kind,
-            template=experiment.baseline.loaded_template.name,
-            max_tokens=experiment.limit,
-            select=select,
-            notes=notes,
-            generated_tokens=sampler.generated_tokens,
-            sampling_seconds=sampler.sampling_seconds,
-            run=str(run.path),
-        )
-        run.write_result(result.to_dict())
-        return result
+        return _search(plan, sampler)

@@ -1,70 +1,103 @@
-"""What a search found, and how to say it."""
+"""What a search found. A field with a default is one that results of format 1 lack."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from cuelab.core.stats import Interval
-from cuelab.core.wording import in_points
 from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.scores import Score
-from cuelab.studies.search.confirm import Confirmation, Verdict
-from cuelab.text.escapes import pasteable
+
+# The last two are for a task without labels, where only agreement can be measured.
+Verdict = Literal["helps", "no_gain", "inconclusive", "agrees_more", "agrees_no_more"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Candidate:
-    """As of the last round that it ran in. These problems chose the winner, so they flatter it."""
+    """One condition in one stage's race. The problems that chose a winner flatter it.
 
+    Attributes:
+        source: none (the one to beat), user, beam, pilot, known or grown.
+        probability: That the model opens so by itself, for a cue from the beam.
+        accuracy: Of its own rollouts, on problems that were chosen to tell candidates apart.
+        estimate: Of the race's measure on all of its problems. Only this compares candidates.
+        last_round: In which it was sampled.
+        dropped: Why it did not win.
+    """
+
+    name: str = ""
+    condition: str = ""  # its id
+    stage: str = "cue"
     cue: str
     cue_ids: list[int]
-    source: str  # "none" (the baseline), "user", "beam" or "known"
-    probability: float | None  # its mean mass in the beam
+    source: str
+    probability: float | None
     problems: int
     rollouts: int  # in all
-    entropy: float
-    accuracy: float
+    entropy: float | None
+    accuracy: float | None
+    estimate: float | None = None
     answered: float
     capped: float
     cap: int
+    last_round: int | None = None
     dropped: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlainPrompt:
+    """The best prompt with no cue, of the baseline and the built-in ones.
+
+    `gain` is the winner's over it: in accuracy or, without labels, in agreement.
+    """
+
+    name: str
+    accuracy: float | None
+    gain: float | None
+    gain_interval: Interval | None
+    score: Score
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """What one part of the winner adds to those before it. The parts' gains add up to the whole."""
+
+    part: str
+    gain: float | None
+    gain_interval: Interval | None
+    score: Score
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search(RunResult):
+    """The verdict on the winner, and the races that chose it.
+
+    Attributes:
+        cue: The winner's cue, only if the winner helps.
+        winner: Its cue, which is empty if it has none. None if there is no winner.
+        condition: The whole winner, as `condition_file` holds it.
+        gain: In accuracy. `interval` holds at 95%, allowing for a later look at more problems.
+        agreement_gain: Without labels, in the chance that two rollouts give the same answer.
+        to_label: Without labels, the sheet of problems whose labels would settle the gain.
+        confirmation: The baseline, and then the winner.
+        candidates: Stage by stage, the one to beat and then the best first.
+    """
+
     verdict: Verdict
     message: str
-    cue: str | None  # the winner, only if it helps
+    cue: str | None
     winner: str | None
     winner_ids: list[int] | None
+    condition: dict[str, Any] | None = None
+    condition_file: str | None = None
     gain: float | None
-    interval: Interval | None  # at least 95%, allowing for the early stop
+    interval: Interval | None
+    agreement_gain: float | None = None
+    agreement_interval: Interval | None = None
+    to_label: str | None = None
     problems_needed: int | None
-    confirmation: list[Score]  # no cue, then the winner
-    candidates: list[Candidate]  # no cue, then best first
+    confirmation: list[Score]
+    best_plain_prompt: PlainPrompt | None = None
+    parts: list[Part] = field(default_factory=list)
+    candidates: list[Candidate]
     select: str
-
-
-NO_WINNER = (
-    "Inconclusive: every candidate answered too rarely or gave one constant answer. Try a higher "
-    "--max-tokens, another --template, or --select accuracy."
-)
-
-
-def describe(cue: str, outcome: Confirmation, available: int, min_gain: float) -> str:
-    high, unseen = 100 * outcome.interval[1], "problems that the search never saw"
-    figures = f"{in_points(outcome.gain, outcome.interval)} on {outcome.look.problems} {unseen}"
-    if outcome.verdict == "helps":
-        return f"The cue {pasteable(cue)} helps: {figures}."
-    if outcome.verdict == "no_gain":
-        bound = (
-            f"gains less than {math.ceil(10 * high) / 10} points" if high > 0 else "gains nothing"
-        )
-        return f"The best candidate, {pasteable(cue)}, {bound}: {figures}."
-    needed = outcome.problems_needed or 0
-    how = f"run again with --confirm-size {needed * outcome.look.rollouts}"
-    if needed > available:
-        how = f"only {available} are left here, so add a larger --confirm-task"
-    return (
-        f"Inconclusive: the best candidate, {pasteable(cue)}, gave {figures}. About {needed} "
-        f"problems would show a gain or rule out one of {100 * min_gain:g} points: {how}."
-    )
+    choosing_rollouts: int | None = None

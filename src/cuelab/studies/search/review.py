@@ -1,88 +1,114 @@
-"""A finished race, summed up for its reader."""
+"""The races, summed up for their reader."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
-from cuelab.core.conditions import Condition
 from cuelab.core.stats import widest_interval
-from cuelab.core.types import Problem
-from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.sampler import Rollouts
+from cuelab.studies.search.board import entropies
 from cuelab.studies.search.contest import Contest
-from cuelab.studies.search.nominate import Entry
-from cuelab.studies.search.race import Standing
+from cuelab.studies.search.race import BEHIND
 from cuelab.studies.search.result import Candidate
-from cuelab.studies.search.screen import entropies
-from cuelab.text.escapes import pasteable
+from cuelab.studies.search.stages import Stage
 
 _OFTEN_CUT_OFF = 0.25
 
 
-def list_candidates(
-    entries: Sequence[Entry], standings: Sequence[Standing], contest: Contest, published: bool
-) -> list[Candidate]:
-    def rank(s: Standing) -> tuple[Any, ...]:
-        barred = s.dropped is not None and "behind" not in s.dropped
-        return s.arm != 0, s.dropped is not None, barred, -s.round, s.loss
+def raced_rollouts(stage: Stage, arm: int) -> Rollouts:
+    return cast(Rollouts, stage.race.board.rows[arm])
 
-    candidates = []
-    for standing in sorted({s.arm: s for s in standings}.values(), key=rank):
-        entry, table = entries[standing.arm], contest.screened[standing.arm]
-        records, cue = [record for row in table for record in row], entry.condition
-        keys = [[record.key for record in row] for row in table]
-        candidates.append(
-            Candidate(
-                cue=cue.cue or "",
-                cue_ids=list(cue.cue_ids or ()),
-                source=entry.source,
-                probability=entry.probability,
-                problems=len(table),
-                rollouts=len(records),
-                entropy=float(entropies(keys, silence_agrees=published).mean()),
-                accuracy=sum(r.score or 0 for r in records) / len(records),
-                answered=sum(r.key is not None for r in records) / len(records),
-                capped=sum(r.finish == "length" for r in records) / len(records),
-                cap=contest.cap(standing.arm),
-                dropped=standing.dropped,
-            )
-        )
-    return candidates
+
+def _candidate(contest: Contest, stage: Stage, arm: int) -> Candidate:
+    entry, race, rows = stage.entries[arm], stage.race, raced_rollouts(stage, arm)
+    records = [record for row in rows for record in row]
+    scores = [record.score for record in records if record.score is not None]
+    entropy = None
+    if several := [row for row in rows if len(row) > 1]:
+        entropy = float(entropies(several, silence_agrees=contest.settings.exhaustive).mean())
+    return Candidate(
+        name=entry.condition.name,
+        condition=entry.condition.id,
+        stage=stage.part,
+        cue=entry.condition.cue or "",
+        cue_ids=list(entry.condition.cue_ids or ()),
+        source=entry.source,
+        probability=entry.probability,
+        problems=len({record.problem for record in records}),
+        rollouts=len(records),
+        entropy=entropy,
+        accuracy=sum(scores) / len(scores) if scores else None,
+        estimate=race.estimates[arm],
+        answered=sum(record.key is not None for record in records) / len(records),
+        capped=sum(record.finish == "length" for record in records) / len(records),
+        cap=contest.cap(entry.condition),
+        last_round=max(standing.round for standing in race.standings if standing.arm == arm),
+        dropped=race.dropped[arm],
+    )
+
+
+def ranked_arms(stage: Stage) -> list[int]:
+    """The one to beat, the winner, the others from the best down, and last those that were
+    barred."""
+
+    def rank(arm: int) -> tuple[bool, bool, bool, float]:
+        dropped = stage.race.dropped[arm]
+        is_barred = dropped is not None and not dropped.endswith(BEHIND)
+        return arm != 0, dropped is not None, is_barred, -stage.race.estimates[arm]
+
+    return sorted(range(len(stage.entries)), key=rank)
+
+
+def list_candidates(contest: Contest, stages: Sequence[Stage]) -> list[tuple[Candidate, Rollouts]]:
+    found = []
+    for stage in stages:
+        for arm in ranked_arms(stage):
+            found.append((_candidate(contest, stage, arm), raced_rollouts(stage, arm)))
+    return found
+
+
+def race_table(stages: Sequence[Stage]) -> list[dict[str, Any]]:
+    rows = []
+    for number, stage in enumerate(stages, 1):
+        for standing in stage.race.standings:
+            condition = stage.entries[standing.arm].condition
+            about = {"race": number, "stage": stage.part, "condition": condition.id}
+            rows.append(about | asdict(standing))
+    return rows
 
 
 def limit_notes(candidates: Sequence[Candidate], limit: int) -> list[str]:
-    cut = [c for c in candidates[1:] if min(c.capped, 1 - c.answered) > _OFTEN_CUT_OFF]
+    rivals = [candidate for candidate in candidates if candidate.source != "none"]
+    cut = [c for c in rivals if min(c.capped, 1 - c.answered) > _OFTEN_CUT_OFF]
     if not cut:
         return []
     worst = max(cut, key=lambda candidate: candidate.capped)
     return [
         f"{len(cut)} of the candidates often ran out of tokens with no answer, such as "
-        f"{pasteable(worst.cue)} ({worst.capped:.0%} cut off). They may loop, or need a "
-        f"--max-tokens above {limit}."
+        f"{worst.name} ({worst.capped:.0%} cut off). They may loop, or need a --max-tokens above "
+        f"{limit}."
     ]
 
 
-def silence_notes(candidates: Sequence[Candidate]) -> list[str]:
-    if candidates[0].answered >= 0.5:
+def silence_notes(baseline: Candidate) -> list[str]:
+    if baseline.answered >= 0.5:
         return []
     return [
-        f"With no cue only {candidates[0].answered:.0%} of rollouts answer, so the published "
-        "score favours cues that keep the model silent. The default search does not."
+        f"With no cue only {baseline.answered:.0%} of rollouts answer, so the published score "
+        "favours cues that keep the model silent. The default search does not."
     ]
 
 
-def overlooked(candidates: Sequence[Candidate], winner: str) -> str:
-    """Agreement can favour a cue that is confidently wrong. The verdict must then not read as if
-    the model had no cue."""
-    plain, best = candidates[0], max(candidates[1:], key=lambda candidate: candidate.accuracy)
-    if best.cue == winner or widest_interval(best.accuracy, best.problems)[0] <= plain.accuracy:
-        return ""
-    return (
-        f" But {pasteable(best.cue)}, whose answers agreed less, was right in {best.accuracy:.0%} "
-        f"of the race against {plain.accuracy:.0%} with no cue: run again with --select accuracy."
-    )
-
-
-def pasting_notes(experiment: Experiment, problem: Problem, winner: Condition) -> list[str]:
-    notes = experiment.prompter.cautions(problem, winner)
-    if winner.join == "ids" and experiment.condition(cue=winner.cue).cue_ids != winner.cue_ids:
-        notes.append("Typed as text, the winner gives other tokens. Use --cue-from for its own.")
-    return notes
+def overlooked(candidates: Sequence[Candidate], winner: str) -> list[str]:
+    """Agreement can favour a cue that is confidently wrong. Where labels were there but not used,
+    the verdict must then not read as if the model had no cue."""
+    baseline, *others = candidates
+    best = max(others, key=lambda candidate: candidate.accuracy or 0)
+    if best.condition == winner or best.accuracy is None or baseline.accuracy is None:
+        return []
+    if widest_interval(best.accuracy, best.problems)[0] <= baseline.accuracy:
+        return []
+    return [
+        f"But {best.name}, whose answers agreed less, was right in {best.accuracy:.0%} of the race "
+        f"against the baseline's {baseline.accuracy:.0%}: run again with --select accuracy."
+    ]

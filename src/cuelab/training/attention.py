@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from cuelab.core.stats import Array
 from cuelab.engines.embedded.fast_path import UnsupportedModel
@@ -30,6 +31,8 @@ KVCache = dict[int, tuple[Tensor, Tensor]]  # each layer's keys and values [KV, 
 _ATTENTION_NAME = "cuelab-tree"
 _MIN_BLOCK_QUERIES = 64
 _MAX_BLOCK_QUERIES = 1024
+# Not cuDNN, which builds a plan for every new shape, and nearly every block has one.
+_GPU_BACKENDS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _query_blocks(segments: Sequence[Segment], *, first_token: int) -> Iterator[slice]:
@@ -55,15 +58,44 @@ def _attend(
     queries: Tensor,  # [KV, G, T, D]
     keys: Tensor,  # [KV, S, D]
     values: Tensor,  # [KV, S, D]
-    bias: Tensor,  # [T, S]
+    bias: Tensor,  # [T, S], or on a GPU [G, T, S]
     scale: float,
 ) -> Tensor:  # [KV, G, T, D]
     if uses_matmul_attention(queries.device, queries.dtype):
         return _MatmulAttention.apply(queries, keys, values, bias, scale)
+    if not queries.is_cpu:
+        return _attend_on_gpu(queries, keys, values, bias, scale)
     group_size = queries.shape[1]
     keys = keys[:, None].expand(-1, group_size, -1, -1)
     values = values[:, None].expand(-1, group_size, -1, -1)
     return scaled_dot_product_attention(queries, keys, values, attn_mask=bias, scale=scale)
+
+
+def _attend_on_gpu(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
+) -> Tensor:
+    """The G heads of a group become more queries of one head, so that no key is expanded.
+
+    With keys expanded at stride 0, torch's CUDA kernel can give a query another row's mask
+    (pytorch issue 191937).
+    """
+    rows = queries.flatten(1, 2)  # [KV, G * T, D]
+    with sdpa_kernel(_GPU_BACKENDS):
+        output = scaled_dot_product_attention(
+            rows[None], keys[None], values[None], attn_mask=bias.flatten(0, 1), scale=scale
+        )
+    return output[0].unflatten(1, queries.shape[1:3])
+
+
+def _bias(mask: Array, *, group_size: int, like: Tensor) -> Tensor:
+    """0 where the mask [T, S] is true, and else -inf. On a GPU it is [G, T, S]."""
+    is_hidden = torch.from_numpy(~mask).to(like.device)
+    bias = like.new_zeros(mask.shape).masked_fill_(is_hidden, -torch.inf)
+    if like.is_cpu:
+        return bias
+    # The kernel needs aligned rows, and would otherwise keep a padded copy for every layer.
+    keys = mask.shape[1]
+    return pad(bias, (0, -keys % 16)).repeat(group_size, 1, 1)[..., :keys]
 
 
 def _attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
@@ -164,7 +196,7 @@ class TreeAttention:
             for block in self._blocks:
                 keys, mask = self._visible(block, window)
                 key_indices.append(keys)
-                biases.append(torch.from_numpy(np.where(mask, np.float32(0), -np.inf)).to(like))
+                biases.append(_bias(mask, group_size=self._layout.group_size, like=like))
             self._plans[window] = _Plan(
                 key_indices=torch.from_numpy(np.concatenate(key_indices)).to(like.device),
                 biases=biases,
@@ -184,8 +216,8 @@ class TreeAttention:
             values = torch.cat([trunk_values.to(values.dtype), values], dim=1)
 
         plan = self._plan(layout.windows[layer], like=queries)
-        query_counts = [bias.shape[0] for bias in plan.biases]
-        key_counts = [bias.shape[1] for bias in plan.biases]
+        query_counts = [bias.shape[-2] for bias in plan.biases]
+        key_counts = [bias.shape[-1] for bias in plan.biases]
         grouped = queries.unflatten(0, (layout.kv_heads, layout.group_size))  # [KV, G, T, D]
         blocks = zip(
             grouped.split(query_counts, dim=2),

@@ -25,6 +25,7 @@ from cuelab.engines.embedded.hidden import hidden_states
 from cuelab.engines.embedded.paged import PagedRunner, paged_runner
 from cuelab.engines.embedded.plain import PlainRunner
 from cuelab.engines.embedded.scheduler import Job
+from cuelab.engines.embedded.states import paged_states
 from cuelab.engines.embedded.weights import choose_device, choose_dtype, load_weights, without_peft
 from cuelab.engines.protocol import EngineInfo, Ids
 from cuelab.engines.source import ModelSource, context_length, end_ids
@@ -215,6 +216,17 @@ class EmbeddedEngine:
     def hidden_states(self, ids: Ids, depth: float) -> Array:
         with self._running():
             return hidden_states(self.model, ids, depth).float().cpu().numpy()
+
+    def batched_states(
+        self, pairs: Iterable[tuple[Ids, Ids]], depth: float
+    ) -> Iterator[tuple[int, Array]]:
+        with self._running() as runner:
+            if isinstance(runner, PagedRunner):
+                yield from paged_states(runner, pairs, depth)
+                return
+            for index, (context, rest) in enumerate(pairs):
+                states = hidden_states(self.model, [*context, *rest], depth)
+                yield index, states[len(context) :].float().cpu().numpy()
 
     def steered(self, vector: Array, depth: float) -> AbstractContextManager[None]:
         self.prepare()  # the runner is chosen on the model as it is without the change

@@ -1,5 +1,6 @@
 """Find a model's decoder layers, and read the residual stream part of the way through them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -31,7 +32,8 @@ def layer_at(model: Any, depth: float) -> nn.Module:
 
 
 @torch.inference_mode()
-def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, H]
+def states_during(model: Any, depth: float, forward: Callable[[], object]) -> Tensor:  # [T, H]
+    """The residual stream at this depth in a forward pass over one row, which ends there."""
     outputs = []
 
     def keep_and_stop(_layer: nn.Module, _inputs: Any, output: Any) -> None:
@@ -41,6 +43,11 @@ def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, H]
         raise _LayerReached
 
     with layer_at(model, depth).register_forward_hook(keep_and_stop), suppress(_LayerReached):
-        model(input_ids=torch.tensor([list(ids)], device=model.device), use_cache=False)
+        forward()
     [hidden] = outputs  # [1, T, H]
     return hidden[0]
+
+
+def hidden_states(model: Any, ids: Ids, depth: float) -> Tensor:  # [T, H]
+    input_ids = torch.tensor([list(ids)], device=model.device)
+    return states_during(model, depth, lambda: model(input_ids=input_ids, use_cache=False))

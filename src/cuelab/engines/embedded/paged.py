@@ -7,6 +7,7 @@ in attention, so the runner is compared with the model's own results before it i
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.cpu.cache import CpuCache
 from cuelab.engines.embedded.cpu.swaps import KernelSwaps
 from cuelab.engines.embedded.fast_path import UnsupportedModel, try_fast_path
+from cuelab.engines.embedded.hidden import states_during
 from cuelab.engines.embedded.layout import Layout, find_layout, forward_with_attention
 from cuelab.engines.embedded.pages import PAGE, pages_for
 from cuelab.engines.embedded.scheduler import Job, Reader, Scheduler
@@ -67,8 +69,11 @@ class PagedRunner:
             self._max_rows = 512
             self._max_prefill = 2048
 
-    def run(self, jobs: Iterator[Job]) -> Iterator[Step]:
-        """Before asking for the next step, the caller must advance each job that read this one."""
+    def run(self, jobs: Iterator[Job], *, depth: float | None = None) -> Iterator[Step]:
+        """Before asking for the next step, the caller must advance each job that read this one.
+
+        With a `depth`, each pass ends there, and gives hidden states [B, H] in place of logits.
+        """
         forwards: Forwards = {}
         if self.swaps:
             forwards = self.swaps.current()
@@ -80,9 +85,13 @@ class PagedRunner:
         )
         while scheduled := scheduler.step():
             batch, readers = scheduled
-            logits = self._forward(batch, forwards)
+            if depth is None:
+                output = self._forward(batch, forwards)
+            else:
+                states = states_during(self._model, depth, partial(self._forward, batch, forwards))
+                output = states[batch.logit_rows]
             if readers:
-                yield Step(logits, readers)
+                yield Step(output, readers)
 
     def _require_room(self, job: Job) -> Job:
         needed = len(job.tokens) + job.tokens_left

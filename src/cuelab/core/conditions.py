@@ -58,6 +58,9 @@ class Condition:
         join: Append the cue's ids to the prompt's, or tokenise the two as one text.
         temperature: In place of the run's.
         top_p: In place of the run's.
+        ban: Words that never appear in the response. "markers" stands for the revision markers.
+        think_budget: After this many tokens of thinking, it is closed and the model answers.
+        think_longer: The end of the thinking is replaced with "Wait", up to this many times.
         id: Set by the run, which stores rollouts under it.
     """
 
@@ -72,12 +75,16 @@ class Condition:
     join: Literal["ids", "text"] | None = None
     temperature: float | None = None
     top_p: float | None = None
+    ban: tuple[str, ...] | None = None
+    think_budget: int | None = None
+    think_longer: int | None = None
     id: str = field(default="", compare=False, repr=False, metadata={"identity": False})
 
     def __post_init__(self) -> None:
-        if isinstance(self.examples, str):
-            object.__setattr__(self, "examples", (self.examples,))
-        for name in ("examples", "cue_ids"):
+        for name in ("examples", "ban"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, (getattr(self, name),))
+        for name in ("examples", "cue_ids", "ban"):
             if isinstance(getattr(self, name), list):
                 object.__setattr__(self, name, tuple(getattr(self, name)))
 
@@ -113,14 +120,22 @@ class Condition:
             template={"text": template.text, "chat": template.chat},
             stop=template.stop,
             join=self.join or "ids",
+            think_longer=self.think_longer or None,
         )
         values = {k: v for k, v in found.values.items() if v not in (None, "", [], {})}
         return Identity(values, {"join": "ids", "stop": [], "examples": []})
 
     @cached_property
     def prompt_digest(self) -> str:
-        """Equal for conditions that differ only after the prompt has ended."""
+        """Equal for conditions that differ only in their cue."""
         return self.without_cue().identity.digest
+
+    @property
+    def controls_thinking(self) -> bool:
+        return self.think_budget is not None or bool(self.think_longer)
+
+    def without_controls(self) -> "Condition":
+        return replace(self, name="", ban=None, think_budget=None, think_longer=None, id="")
 
     def without_cue(self) -> "Condition":
         return replace(self, name="", cue="", cue_ids=(), id="")

@@ -1,14 +1,18 @@
 """The records that pass between layers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from cuelab.core.errors import require_between
 from cuelab.core.hashing import digest
 
+if TYPE_CHECKING:
+    from cuelab.core.stats import Array
+
 Finish = Literal["stop", "length"]
+Spans = tuple[tuple[int, int], ...]  # each is a start and an end, as in a slice
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,40 @@ class Sampling:
     top_p: float = 0.95
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
+    pause: tuple[str, ...] = ()  # where `sample_with_controls` looks at a rollout; not for engines
 
     def __post_init__(self) -> None:
         require_between("--temperature", self.temperature, 0, 100)
         if self.temperature:
             require_between("A --temperature other than 0", self.temperature, 0.01, 100)
         require_between("--top-p", self.top_p, 0, 1, above=True)
+
+
+class TokenMask(Protocol):
+    """The tokens that are ruled out at each step, before temperature and top-p apply.
+
+    They depend on a state, which follows the text. `words` are those that it keeps out.
+    """
+
+    words: tuple[str, ...]
+
+    def start(self, prompt: Sequence[int], resumed: Sequence[int] = ()) -> str:
+        """The state in which a request's first new token is drawn."""
+
+    def after(self, state: str, token: int) -> str: ...
+
+    def masked(self, state: str) -> "Array":
+        """Token ids, in ascending order. A state always gives the same array."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ThinkingControl:
+    """How `sample_with_controls` is to cut short or lengthen a rollout's thinking."""
+
+    budget: int | None  # tokens after the opening delimiter
+    longer: int  # how often the closing delimiter is replaced
+    prefix: str  # what the prompt already holds of the response: an opening delimiter, and the cue
+    room: int  # the most tokens that the rollout may ever have, however it is paused
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +138,9 @@ class Request:
     resumed: tuple[int, ...] = ()
     tag: Any = None  # the caller's own
     logprobs: bool = False  # engines in this process then give those of the tokens drawn
+    ban: TokenMask | None = None  # only for an engine whose info says that it `bans`
+    thinking: ThinkingControl | None = None  # only through `sample_with_controls`
+    forced: Spans = ()  # among the resumed tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +150,8 @@ class Completion:
     request: Request
     token_ids: tuple[int, ...]
     finish: Finish
-    logprobs: tuple[float, ...] = ()  # at the sampling temperature
+    logprobs: tuple[float, ...] = ()  # at the sampling temperature, with the ban; 0 if forced
+    forced: Spans = ()  # tokens that a thinking control wrote in the model's place
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +174,7 @@ class Rollout:
     text: str  # generated only, up to the stop
     finish: Finish
     stop: str | None  # the stop string or end token that ended it
+    forced: Spans = ()  # those of `token_ids` that a thinking control wrote in the model's place
     answer: str | None = None
     key: str | None = None
     correct: bool | None = None  # None where it has no score

@@ -30,6 +30,7 @@ class EngineInfo:
     has_files: bool = False  # it was opened from a folder or the Hub, and can be again
     adapter_folder: str | None = None
     model_end_ids: tuple[int, ...] = ()  # those that the model's own configs name
+    bans: bool = False  # it applies a request's `ban` exactly
 
     @property
     def identity(self) -> Identity:
@@ -37,7 +38,17 @@ class EngineInfo:
         names = ("model", "revision", "adapter", "engine", "dtype", "end_ids")
         return identity_of(**{name: getattr(self, name) for name in names})
 
+    def require_bans(self) -> None:
+        if not self.bans:
+            raise CuelabError(
+                f"The {self.engine} engine cannot mask tokens at each step, which --ban needs. "
+                "Use --engine embedded or --engine vllm."
+            )
+
     def check(self, request: Request) -> None:
+        assert request.thinking is None, "this request must go through `sample_with_controls`"
+        if request.ban is not None:
+            self.require_bans()
         if not request.prompt or request.max_tokens <= len(request.resumed):
             raise CuelabError("A request needs a prompt, and room for at least one new token.")
         if len(request.prompt) + request.max_tokens > self.context:

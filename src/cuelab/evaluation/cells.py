@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from cuelab.core.conditions import Condition
 from cuelab.core.hashing import seed_of
-from cuelab.core.types import Finish, Problem, Request, Rollout, Sampling
+from cuelab.core.types import Finish, Problem, Request, Rollout, Sampling, Spans, ThinkingControl
 from cuelab.engines import EngineInfo
 from cuelab.engines.stops import Stops
 from cuelab.evaluation.prompts import Prompter
 from cuelab.evaluation.settings import RunSettings
 from cuelab.runs.log import Key
+from cuelab.text.ban import word_ban
+from cuelab.text.thinking import FORMATS, opened_by
 
 
 class Cell(NamedTuple):
@@ -67,8 +69,15 @@ class CellMaker:
                 top_p=condition.top_p or settings.top_p,
                 stop=condition.loaded_template.stop,
                 ignore_eos=settings.ignore_eos,
+                pause=self._closing_delimiters() if condition.think_longer else (),
             )
         return self._samplings[condition.id]
+
+    def _closing_delimiters(self) -> tuple[str, ...]:
+        """Those that the model's chat template knows come first, as a server takes only a few."""
+        template = self.prompter.tokenizer.chat_template
+        forms = sorted(FORMATS, key=lambda form: form.opens not in template)
+        return tuple(form.closes for form in forms)
 
     def room(self, prompt: Sequence[int]) -> int:
         """The most tokens in a rollout after this prompt."""
@@ -80,9 +89,25 @@ class CellMaker:
         *,
         cap: int | None = None,
         resumed: tuple[int, ...] = (),
+        forced: Spans = (),
         logprobs: bool = False,
     ) -> Request:
-        prompt = self.prompter.ids(cell.problem, cell.condition)
+        """For `sample_with_controls`."""
+        condition = cell.condition
+        prompt = self.prompter.ids(cell.problem, condition)
+        ban = None
+        if condition.ban:
+            self.info.require_bans()
+            ban = word_ban(condition.ban, self.prompter.tokenizer)
+        thinking = None
+        if condition.controls_thinking:
+            opened = opened_by(self.prompter.text(cell.problem, condition))
+            thinking = ThinkingControl(
+                budget=condition.think_budget,
+                longer=condition.think_longer or 0,
+                prefix=opened + (condition.cue or ""),
+                room=self.room(prompt),
+            )
         return Request(
             prompt=prompt,
             seed=seed_of(*self._stream, *key_of(cell)),
@@ -90,10 +115,16 @@ class CellMaker:
             resumed=resumed,
             tag=cell,
             logprobs=logprobs,
+            ban=ban,
+            thinking=thinking,
+            forced=forced,
         )
 
-    def rollout(self, cell: Cell, token_ids: tuple[int, ...], finish: Finish) -> Rollout:
-        """Not graded yet."""
+    def rollout(
+        self, cell: Cell, token_ids: tuple[int, ...], finish: Finish, forced: Spans = ()
+    ) -> Rollout:
+        """Not graded yet. Forced spans are cut to the tokens that are given."""
+        length = len(token_ids)
         sampling = self.sampling(cell.condition)
         if sampling not in self._stops:
             self._stops[sampling] = Stops(self.prompter.tokenizer, self.info.end_ids, sampling)
@@ -107,4 +138,5 @@ class CellMaker:
             text=text,
             finish=finish,
             stop=stop,
+            forced=tuple((start, min(end, length)) for start, end in forced if start < length),
         )

@@ -70,8 +70,9 @@ def condition_from(entry: Any, where: str, folder: Path | None = None) -> Condit
     for name in values:
         if name not in _FIELDS:
             raise CuelabError(f"{where}: a condition has no {name!r}. {suggest(name, _FIELDS)}")
-    if isinstance(values.get("examples"), str):
-        values["examples"] = [values["examples"]]
+    for name in ("examples", "ban"):
+        if isinstance(values.get(name), str):
+            values[name] = [values[name]]
     if isinstance(values.get("examples"), list):
         values["examples"] = [_beside(folder, example) for example in values["examples"]]
     values["template"] = _beside(folder, values.get("template"))
@@ -113,6 +114,8 @@ def _difference(name: str, condition: Condition) -> str:
         return f"{condition.loaded_template.name} template"
     if name == "examples":
         return f"{len(value)} example{'' if len(value) == 1 else 's'}"
+    if name == "ban" and value:
+        return f"ban {_shortened(', '.join(value))}"
     label = name.replace("_", " ")
     if value is None or value == "":
         return f"no {label}"

@@ -21,6 +21,7 @@ from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.io.files import PathLike
 from cuelab.runs.manifest import Plan
 from cuelab.tasks import Task
+from cuelab.text.ban import banned_words
 
 GPU_LIMIT = 31_744  # tokens, as published
 MOST_ROLLOUTS = 20_000_000  # in one run
@@ -28,6 +29,21 @@ MOST_ROLLOUTS = 20_000_000  # in one run
 # None, as from a search with no gain, is skipped.
 Cues = Annotated[str | Sequence[str | Cue | None], Option("--cue", cue=True)]
 Instructions = Annotated[str | Sequence[str], Option("--instruction")]
+Bans = Annotated[str | Sequence[str], Option("--ban")]
+ThinkBudgets = Annotated[Sequence[int] | int, Option("--think-budget")]
+ThinkLongers = Annotated[Sequence[int] | int, Option("--think-longer")]
+
+
+def control_conditions(
+    ban: Bans = (), think_budget: ThinkBudgets = (), think_longer: ThinkLongers = ()
+) -> list[Condition]:
+    """Each value is one condition. A ban is one text, with commas between its words."""
+    asked = [Condition(ban=banned_words(words)) for words in listed(ban)]
+    asked += [Condition(think_budget=tokens) for tokens in listed(think_budget)]
+    for times in listed(think_longer):
+        require_count("--think-longer", times)
+        asked.append(Condition(think_longer=times))
+    return asked
 
 
 def asked_conditions(
@@ -146,6 +162,9 @@ def evaluate(
     cues: Cues = (),
     *,
     instruction: Instructions = (),
+    ban: Bans = (),
+    think_budget: ThinkBudgets = (),
+    think_longer: ThinkLongers = (),
     conditions: Conditions = (),
     cue_from: PathLike | None = None,
     problems: int | None = None,
@@ -161,6 +180,9 @@ def evaluate(
             module:Class.
         cues: An opening to force; \n is a newline. Repeatable.
         instruction: A line to add after the problem. Repeatable.
+        ban: Words that may never appear, with commas between them, or `markers`. Repeatable.
+        think_budget: Close the thinking after this many tokens, and let it answer. Repeatable.
+        think_longer: Replace the end of the thinking with "Wait", up to this often. Repeatable.
         conditions: A JSON, YAML or TOML file of further conditions. Repeatable.
         cue_from: A search's folder. Adds its winner, and leaves out the problems that chose it.
         problems: Use a fixed random subset of this size, not the whole task.
@@ -169,7 +191,9 @@ def evaluate(
     """
     settings = RunSettings.take(options)
     loaded = load_task(task)
-    asked = asked_conditions(cues, instruction, conditions)
+    asked = asked_conditions(cues, instruction)
+    asked += control_conditions(ban, think_budget, think_longer)
+    asked += load_conditions(conditions)
     part = Shard.parse(shard) if shard else None
     engine = open_model(model, EngineSettings.take(options))
     suffix = part.suffix if part else ""

@@ -252,6 +252,8 @@ class Experiment:
         if asked.template is not None and asked.examples is None and not self.settings.example:
             condition = replace(condition, examples=None)  # those of few-shot go with the template
         condition = complete(condition, self.prompter.tokenizer, self.task.kind)
+        if condition.ban:
+            self.info.require_bans()
         name = condition.name or describe(condition, self.baseline)
         return replace(condition, name=name, id=self._id_of(condition))
 

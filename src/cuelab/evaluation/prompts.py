@@ -6,11 +6,13 @@ from datetime import date
 from pathlib import PurePath
 
 from cuelab.core.conditions import Condition, Example
-from cuelab.core.errors import CuelabError, require_choice
+from cuelab.core.errors import CuelabError, require_choice, require_count
 from cuelab.core.types import Problem, Sampling
 from cuelab.engines import EngineInfo
+from cuelab.engines.thinking import WAIT
 from cuelab.tasks.examples import EXAMPLES, load_examples
 from cuelab.tasks.templates import load_template, render_prompt
+from cuelab.text.ban import BannedPhrases, banned_words
 from cuelab.text.escapes import pasteable
 from cuelab.text.thinking import opened_by
 from cuelab.text.tokenizer import Tokenizer
@@ -48,12 +50,24 @@ def _examples(condition: Condition, kind: str) -> tuple[Example, ...]:
     return tuple(examples)
 
 
+def _with_checked_controls(condition: Condition) -> Condition:
+    require_count("--think-budget", condition.think_budget, least=0)
+    require_count("--think-longer", condition.think_longer, least=0, most=1000)
+    if not condition.ban:
+        return condition
+    words = banned_words(condition.ban)
+    if condition.think_longer and BannedPhrases(words).find(WAIT):
+        raise CuelabError(f'--think-longer forces "{WAIT}", which the same condition bans.')
+    return replace(condition, ban=words)
+
+
 def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition:
     """Load what the condition names, and spell its cue. It must have a template."""
     if isinstance(condition.template, str):
         condition = replace(condition, template=load_template(condition.template))
     require_choice("--join", condition.join or "ids", ("ids", "text"))
     Sampling(condition.temperature or 0, condition.top_p or 1)  # which checks them
+    condition = _with_checked_controls(condition)
 
     cue = condition.cue
     cue_ids = condition.cue_ids

@@ -13,6 +13,7 @@ from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Completion, Problem, Request, Rollout, Sampling
 from cuelab.engines import Engine
+from cuelab.engines.thinking import sample_with_controls
 from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
 from cuelab.evaluation.recorder import Recorder
@@ -99,14 +100,17 @@ class Sampler:
     def _request(self, cell: Cell, caps: Caps) -> Request:
         self._in_flight.add(key_of(cell))
         paused = self.run.records.get(key_of(cell))
-        resumed = self.run.read(paused).token_ids if paused else ()
-        return self._maker.request(cell, cap=caps.get(cell.condition.id), resumed=resumed)
+        cap = caps.get(cell.condition.id)
+        if paused is None:
+            return self._maker.request(cell, cap=cap)
+        so_far = self.run.read(paused)
+        return self._maker.request(cell, cap=cap, resumed=so_far.token_ids, forced=so_far.forced)
 
     def _receive(self) -> Key:
         completion = next(self._stream, None)
         if completion is None and not self._in_flight:
             assert self._sampling
-            self._stream = iter(self.engine.sample(self._feed, self._sampling))
+            self._stream = sample_with_controls(self.engine, self._feed, self._sampling)
             completion = next(self._stream, None)
         if completion is None:
             raise CuelabError("The engine ended without answering every request.")
@@ -114,10 +118,12 @@ class Sampler:
         ids = completion.token_ids
         cell: Cell = request.tag
         self._in_flight.remove(key_of(cell))
-        self.generated_tokens += len(ids) - len(request.resumed)
-        self.progress.advance(len(ids) - len(request.resumed))
+        new_tokens = max(0, len(ids) - len(request.resumed))
+        self.generated_tokens += new_tokens
+        self.progress.advance(new_tokens)
         paused = completion.finish == "length" and len(ids) < self._maker.room(request.prompt)
-        self._recorder.record(self._maker.rollout(cell, ids, completion.finish), paused=paused)
+        rollout = self._maker.rollout(cell, ids, completion.finish, completion.forced)
+        self._recorder.record(rollout, paused=paused)
         return key_of(cell)
 
     def _sample(
@@ -190,7 +196,8 @@ class Sampler:
         record = self.run.records[key_of(cell)]
         if record.tokens <= cap:
             return record
-        cut = self._maker.rollout(cell, self.run.read(record).token_ids[:cap], "length")
+        whole = self.run.read(record)
+        cut = self._maker.rollout(cell, whole.token_ids[:cap], "length", whole.forced)
         shortened = Record.of(self._recorder.grader.graded([cut])[0])
         shortened.run = record.run
         shortened.offset = record.offset

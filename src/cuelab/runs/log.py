@@ -91,6 +91,8 @@ def _line(rollout: Rollout) -> bytes:
     row = {name: getattr(rollout, name) for name in Rollout.__dataclass_fields__}
     if rollout.checkpoint is None:
         del row["checkpoint"], row["reward"]
+    if not rollout.forced:
+        del row["forced"]
     extra = {"tokens": len(rollout.token_ids), "opening": rollout.token_ids[:2]}
     line = msgspec.json.encode(row | extra)
     # Some readers split lines at these, so they are escaped.

@@ -10,19 +10,22 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class ThinkingFormat:
-    """`opens` and `closes` are the delimiters as the model writes them."""
+    """`opens` and `closes` are the delimiters as the model writes them, with this spacing."""
 
     opens: str
     closes: str
+    after_open: str = ""
+    before_close: str = ""
+    after_close: str = ""
 
 
 HARMONY = ThinkingFormat(
     "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
 )
 FORMATS = (
-    ThinkingFormat("<think>", "</think>"),
+    ThinkingFormat("<think>", "</think>", after_open="\n", before_close="\n", after_close="\n\n"),
     HARMONY,
-    ThinkingFormat("<|channel>thought", "<channel|>"),  # Gemma
+    ThinkingFormat("<|channel>thought", "<channel|>", after_open="\n", before_close="\n"),  # Gemma
     ThinkingFormat("[THINK]", "[/THINK]"),  # Mistral
     ThinkingFormat("<thinking>", "</thinking>"),
     ThinkingFormat("<seed:think>", "</seed:think>"),
@@ -106,6 +109,20 @@ def blank_delimiters(text: str) -> str:
     if bare := _BARE_START.match(text):
         text = _blank(bare) + text[bare.end() :]
     return text.replace(_BARE_CLOSE, "\n" * len(_BARE_CLOSE))
+
+
+def first_opening(text: str) -> tuple[ThinkingFormat, int] | None:
+    """The format in which a text first opens its thinking, and where that delimiter ends."""
+    if match := _OPENING.search(text):
+        return next(form for form in FORMATS if form.opens == match[0]), match.end()
+    return None
+
+
+def first_close(text: str, start: int = 0) -> tuple[int, int] | None:
+    """The span of the first closing delimiter from `start` on."""
+    if match := _CLOSING.search(text, start):
+        return match.span()
+    return None
 
 
 def closes_thinking(text: str) -> bool:

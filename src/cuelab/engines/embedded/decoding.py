@@ -6,6 +6,7 @@ stopping rules, so both runners sample in exactly the same way.
 
 from cuelab.core.types import Completion, Finish, Request, Sampling
 from cuelab.engines.embedded.draw import draw
+from cuelab.engines.embedded.masks import masked_steps
 from cuelab.engines.embedded.paged import Step
 from cuelab.engines.embedded.scheduler import Job
 from cuelab.engines.protocol import EngineInfo
@@ -22,19 +23,35 @@ class Decoder:
         self._stops = Stops(tokenizer, info.end_ids, sampling)
         self._finishes: dict[Job, Finish] = {}
         self._logprobs: dict[Job, list[float]] = {}
+        self._ban_states: dict[Job, str] = {}
 
     def job_for(self, request: Request) -> Job:
         self._info.check(request)
         tokens = [*request.prompt, *request.resumed]
-        return Job(
+        job = Job(
             tokens=tokens,
             read_from=len(tokens) - 1,
             tokens_left=request.max_tokens - len(request.resumed),
             owner=request,
         )
+        if request.ban is not None:
+            self._ban_states[job] = request.ban.start(request.prompt, request.resumed)
+        return job
 
     def add_tokens(self, step: Step) -> None:
         """Draw the next token of every job that reads this step, and see whether it ends there."""
+        states = self._ban_states
+        banned = [job for _, job in step.readers if job in states]
+        if not banned:
+            self._draw_tokens(step)
+            return
+        masks = {job: job.owner.ban.masked(states[job]) for job in banned}
+        for masked_step in masked_steps(step, masks):
+            self._draw_tokens(masked_step)
+        for job in banned:
+            states[job] = job.owner.ban.after(states[job], job.tokens[-1])
+
+    def _draw_tokens(self, step: Step) -> None:
         rows, jobs = zip(*step.readers, strict=True)
         tokens = draw(
             step.logits,
@@ -64,6 +81,7 @@ class Decoder:
 
     def take_completion(self, job: Job) -> Completion:
         request = job.owner
+        self._ban_states.pop(job, None)
         return Completion(
             request=request,
             token_ids=tuple(job.tokens[len(request.prompt) :]),

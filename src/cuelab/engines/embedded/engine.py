@@ -76,7 +76,7 @@ class EmbeddedEngine:
     ) -> None:
         self.tokenizer = tokenizer
         self._load = load
-        self._info = info
+        self._info = replace(info, bans=True)
         self._kernels = kernels
         self._cache_bytes = None if memory is None else int(memory * 1e9)
         self._busy = Lock()

@@ -70,7 +70,7 @@ def answer_text(table, problem, answer):
         return None
     if table.has_labels_as_answers:
         return LABELS[(problem + answer) % 2]
-    return str(1000 * problem + answer)
+    return str(1000 * int(problem) + int(answer))
 
 
 def task_of(table, *, with_labels):

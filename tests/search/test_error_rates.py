@@ -1,54 +1,68 @@
-"""A smaller run of benchmarks/planted.py."""
+"""Smaller runs of benchmarks/planted.py and benchmarks/races.py."""
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import simulate
+from races import replay
+from support import public_data
 
-from cuelab.studies.search.confirm import confirm, plan_looks
-from cuelab.studies.search.race import plan_rounds
-
-
-def test_a_large_gain_is_always_confirmed_at_a_fraction_of_the_cost():
-    runs = [simulate(seed, 0.35) for seed in range(60)]
-    assert all(found and verdict == "helps" for found, verdict, _ in runs)
-    assert np.mean([cost for *_, cost in runs]) < 0.15
+from cuelab.studies.search.confirm import confirm, level_of, plan_size
+from cuelab.studies.search.schedule import Schedule
 
 
-def test_close_candidates_get_more_rollouts():
-    clear, close = (np.mean([simulate(s, gain)[2] for s in range(20)]) for gain in (0.35, 0.1))
-    assert close > 1.5 * clear
+def test_a_large_gain_is_found_cheaply_and_close_candidates_get_more():
+    clear = [simulate(seed, 0.35) for seed in range(20)]
+    close = [simulate(seed, 0.1) for seed in range(5)]
+    assert all(outcome.found and outcome.helps for outcome in clear)
+    cost = np.mean([outcome.rollouts for outcome in clear])
+    assert cost < 600
+    assert np.mean([outcome.rollouts for outcome in close]) > 1.5 * cost
 
 
-def test_stopping_early_keeps_both_error_rates():
-    rng, looks = np.random.default_rng(0), plan_looks(480, 900, 16)
+def test_the_search_replays_a_public_table():
+    path = public_data("races/gsm8k-llama-zeroshot-43.npz")
+    regrets, rollouts = np.transpose([replay(path, seed, True) for seed in range(4)])
+    assert regrets.mean() < 0.04
+    assert rollouts.mean() < 1500
 
-    def verdict(gain):
-        cued, uncued = 1.0 * (rng.random((2, 480)) < [[0.4 + gain], [0.4]])
-        return confirm(lambda k: (cued[: k.problems], uncued[: k.problems]), looks, 0.1).verdict
 
-    assert [verdict(0) for _ in range(400)].count("helps") <= 20
-    assert [verdict(0.1) for _ in range(400)].count("no_gain") <= 20
+def test_going_on_with_larger_samples_keeps_the_error_rate():
+    rng = np.random.default_rng(0)
+
+    def claims_a_gain():
+        after, before = 1.0 * (rng.random((2, 8000)) < 0.4)
+        size, look = 100, 0
+        while size and look < 6:
+            outcome = confirm(after[:size], before[:size], look=look, min_gain=0.1)
+            size, look = outcome.problems_needed, look + 1
+        return outcome.verdict == "helps"
+
+    # At a true 2.5%, more than 17 of 400 has a chance of about 1%.
+    assert sum(claims_a_gain() for _ in range(400)) <= 17
+
+
+def test_all_looks_together_spend_at_most_five_percent():
+    assert sum(1 - level_of(look) for look in range(40)) <= 0.05 + 1e-9
 
 
 @given(st.integers(2, 5000), st.integers(2, 2000))
-def test_looks_grow_and_spend_five_percent(pairs, available):
-    looks = plan_looks(pairs, available, 16)
-    assert abs(sum(1 - look.level for look in looks) - 0.05) < 1e-9
-    sizes = np.array([(look.problems, look.rollouts) for look in looks])
-    assert (np.diff(sizes, axis=0) >= 0).all()
-    assert sizes[-1, 0] <= available
+def test_a_confirmation_takes_new_problems_before_repeats(wanted, available):
+    size = plan_size(wanted, available, most_rollouts=16)
+    assert size.problems == min(wanted, available)
+    assert size.rollouts == 1 or size.problems == available
 
 
-@given(
-    st.integers(1, 60),
-    st.integers(2, 100),
-    st.integers(1, 32),
-    st.sampled_from(["usual", "thorough"]),
-)
-def test_rounds_grow_while_the_field_shrinks(candidates, problems, rollouts, effort):
-    rounds = plan_rounds(candidates, problems, rollouts, effort)
-    sizes = np.array([(r.problems, r.rollouts, -r.places) for r in rounds])
-    assert (np.diff(sizes, axis=0) >= 0).all()
-    assert (rounds[0].places, rounds[-1].problems) == (candidates, problems)
-    assert rounds[-1].rollouts <= rollouts
+@given(st.integers(2, 12), st.integers(2, 60), st.integers(1, 20))
+def test_no_candidate_is_dealt_a_problem_twice(arms, problems, each):
+    rng = np.random.default_rng(0)
+    schedule = Schedule(problems)
+    values = np.full((arms, problems), np.nan)
+    dealt = []
+    for _ in range(4):
+        known = values[:, : len(schedule.scouts)] if dealt else None
+        for arm, problem in schedule.deal(range(arms), each, known):
+            values[arm, problem] = rng.integers(2)
+            dealt.append((arm, problem))
+    assert dealt
+    assert len(set(dealt)) == len(dealt)

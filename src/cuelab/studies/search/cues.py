@@ -33,8 +33,10 @@ _GROWTHS = 3  # next tokens to try
 _COMMON_WORD = 0.2  # the share of problems in which a word must be, not to be one problem's own
 
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
-# Up to two words, with the white space and the signs before each.
-_OPENING = re.compile(rf"(?:[^\w\n]{{0,4}}\n{{0,2}}[^\w\n]{{0,3}}{_WORD.pattern}){{1,2}}")
+# Up to two words of one line, with the white space and the signs before each.
+_OPENING = re.compile(
+    rf"[^\w\n]{{0,4}}\n{{0,2}}[^\w\n]{{0,3}}{_WORD.pattern}(?:[^\w\n]{{1,4}}{_WORD.pattern})?"
+)
 
 
 def family_of(cue: str) -> str:

@@ -174,7 +174,7 @@ def _confirm(
     )
     rows = [{"problem": problem.id, "rollouts": plan.size.rollouts} for problem in proof.problems]
     run.write_table("confirmation", rows)
-    usage.write_usage(run.path, plan.experiment, steps[-1], proof.problems)
+    usage.write_usage(run, plan.experiment, steps[-1], proof.problems)
     test = Test(
         proof=proof,
         parts=list(path)[1:],

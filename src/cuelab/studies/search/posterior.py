@@ -21,6 +21,8 @@ _WITHIN_FAMILY = 0.5  # the correlation of two arms' skills
 # The mean and the standard deviation of the skill that one unit of `support` is worth.
 _SUPPORT_SLOPE = 3.0
 _SUPPORT_DOUBT = 2.0
+# Where little has been right so far, one arm may still be far better than the rest, as cues can be.
+_LEAST_SLOPE = 0.04
 _NEWTON_STEPS = 8
 _DRAWS = 2000
 
@@ -46,6 +48,8 @@ class Posterior:
         best = self.skill.argmax()
         chances = _logistic(self.skill[best] + self.ease)
         slope = np.mean(chances * (1 - chances))
+        if chances.mean() < 0.5:
+            slope = max(slope, _LEAST_SLOPE)
         noise = np.random.default_rng(0).standard_normal((_DRAWS, len(self.skill)))
         skills = self.skill + noise @ np.linalg.cholesky(self.covariance).T
         return chances.mean() + slope * (skills - self.skill[best])

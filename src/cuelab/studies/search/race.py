@@ -28,6 +28,7 @@ CLEARLY_BEHIND = "clearly behind"
 _FIRST_ROUND = 0.19  # of the budget
 _LATER_ROUND = 0.11
 _CONTENDER = 0.3  # of the threat of the most threatening arm
+_LEAST_TRIALS = 10  # of a winner, for the guards to judge it by
 _QUIET_VARIANCE = 0.105  # of a trial, up to which the usual budget is enough
 _DETERMINISTIC = 0.95  # of trials, whose rollouts all agree
 _WEIGHTS = {"all": 1.0, "accuracy": 1.0, "agreement": 1.25, "entropy": 3.0}  # of a trial
@@ -149,17 +150,20 @@ class _Judgement:
             rows[arm], rows[0], self._arms[arm].cue, by_labels=by_labels, clearly=clearly
         )
 
-    def expected_loss(self) -> float:
-        if self.leader is None:
-            return np.inf
+    def is_settled(self) -> bool:
+        """Whether taking the leader is expected to lose less than the tolerance."""
+        if self.leader is None or len(self._board.rows[self.leader]) < _LEAST_TRIALS:
+            return False
         best = self.draws[:, self.contenders].max(axis=1)
-        return float(np.mean(best - self.draws[:, self.leader]))
+        return bool(np.mean(best - self.draws[:, self.leader]) < self._rules.tolerance)
 
     def next_arms(self) -> list[int]:
         """The leader, and its threats. An arm with long rollouts must threaten more."""
         rivals = [arm for arm in self.contenders if arm != self.leader]
         if self.leader is None:
             return rivals
+        if not rivals:
+            return [self.leader]
         margins = self.draws[:, rivals] - self.draws[:, [self.leader]]
         cost = np.sqrt(self._board.mean_tokens()[rivals] + 1)
         threats = margins.clip(min=0).mean(axis=0) / cost
@@ -209,7 +213,7 @@ def race(measure: Measure, arms: Sequence[Arm], rules: Rules) -> Race:
             standings.append(
                 Standing(round=number, arm=arm, problems=len(board.rows[arm]), estimate=estimate)
             )
-        if not judgement.contenders or judgement.expected_loss() < rules.tolerance:
+        if not judgement.contenders or judgement.is_settled():
             break
 
         running = judgement.next_arms()

@@ -104,11 +104,12 @@ def overlooked(candidates: Sequence[Candidate], winner: str) -> list[str]:
     the verdict must then not read as if the model had no cue."""
     baseline, *others = candidates
     best = max(others, key=lambda candidate: candidate.accuracy or 0)
-    if best.condition == winner or best.accuracy is None or baseline.accuracy is None:
+    if best.accuracy is None or baseline.accuracy is None:
         return []
-    if widest_interval(best.accuracy, best.problems)[0] <= baseline.accuracy:
-        return []
+    low, _ = widest_interval(best.accuracy, best.problems)
+    if best.condition == winner or low <= baseline.accuracy:
+        return ["The choice did not use the task's labels, as it would with --select all."]
     return [
         f"But {best.name}, whose answers agreed less, was right in {best.accuracy:.0%} of the race "
-        f"against the baseline's {baseline.accuracy:.0%}: run again with --select accuracy."
+        f"against the baseline's {baseline.accuracy:.0%}: run again with --select all."
     ]

@@ -14,6 +14,7 @@ from typing import Any
 from cuelab.core.conditions import Condition
 from cuelab.core.types import Problem
 from cuelab.evaluation.experiment import Experiment
+from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 from cuelab.runs.manifest import encode_condition
 from cuelab.runs.run import write_json
@@ -89,14 +90,15 @@ def _harness_task(prompt: dict[str, Any], *, is_graded: bool) -> str:
 
 
 def write_usage(
-    folder: Path, experiment: Experiment, winner: Condition, problems: Sequence[Problem]
+    run: Run, experiment: Experiment, winner: Condition, problems: Sequence[Problem]
 ) -> None:
     """`problems` are those of the confirmation."""
     # An empty field is written too, so that another run's baseline adds nothing to the winner.
     empty = {"system": "", "instruction": ""}
-    write_json(folder / CONDITION_FILE, empty | encode_condition(winner))
+    chosen_on = {"chosen_on": run.manifest.selected_on}
+    write_json(run.path / CONDITION_FILE, empty | encode_condition(winner) | chosen_on)
 
-    use = folder / USE_FOLDER
+    use = run.path / USE_FOLDER
     prompt = _prompt(experiment, winner, problems[0])
     write_json(use / "prompt.json", prompt)
     for name in _SCRIPTS:

@@ -1,5 +1,6 @@
 """The command line's application, built from the table of commands in `cuelab.api`."""
 
+from functools import cache
 from typing import Any
 
 from cyclopts import App, Group, Parameter
@@ -18,7 +19,9 @@ def _shown_default(value: Any) -> str | None:
     return str(value)
 
 
-def _build() -> App:
+@cache
+def build_app(*, has_config: bool) -> App:
+    """With a config, no option is required on the command line."""
     app = App(
         name="cuelab",
         help="Find out whether a model's reasoning came from its data, its prompt or RL.",
@@ -29,7 +32,9 @@ def _build() -> App:
     for heading, commands in COMMANDS.items():
         group = Group.create_ordered(heading)
         for place, (name, function) in enumerate(commands.items()):
-            command = Command(label if name == "audit label" else function).as_function()
+            command = Command(name, label if name == "audit label" else function).as_function(
+                has_config=has_config
+            )
             family, _, step = name.rpartition(" ")
             if not family:
                 app.command(App(name=name, default_command=command, group=group, sort_key=place))
@@ -39,6 +44,3 @@ def _build() -> App:
             app[family].command(command, name=step, sort_key=place)
     app["--help"].group = app["--version"].group = Group.create_ordered("Help")
     return app
-
-
-app = _build()

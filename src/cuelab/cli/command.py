@@ -15,9 +15,11 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from cuelab.cli.config import config_values, read_config
 from cuelab.cli.options import TaskSettings, for_the_library, members, on_the_command_line
 from cuelab.core.arguments import is_follower
-from cuelab.core.settings import Settings, parameters_of, split_annotation
+from cuelab.core.errors import CuelabError
+from cuelab.core.settings import Settings, config_key, parameters_of, split_annotation
 from cuelab.report.display import print_result
 
 _JSON = inspect.Parameter(
@@ -26,6 +28,18 @@ _JSON = inspect.Parameter(
     default=False,
     annotation=Annotated[
         bool, Parameter(name="--json", help="Print one JSON object and nothing else.")
+    ],
+)
+_CONFIG = inspect.Parameter(
+    "config",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[
+        str | None,
+        Parameter(
+            help="A YAML, TOML or JSON file of options, or a run to repeat. Options that you type "
+            "override it."
+        ),
     ],
 )
 
@@ -55,7 +69,8 @@ def _settings_class(annotation: Any) -> type[Settings] | None:
 class Command:
     """A parameter that takes a settings object becomes one option for each of its fields."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name = name
         self._function = function
         self._parameters: dict[str, inspect.Parameter] = {}
         self._objects: dict[inspect.Parameter, type[Settings]] = {}
@@ -82,20 +97,44 @@ class Command:
         given = {}
         for name, value in typed.items():
             option = split_annotation(self._parameters[name])[1]
-            given[name] = None if value is None else for_the_library(value, option, task_settings)
+            given[name] = for_the_library(value, option, task_settings)
         for parameter, settings_class in self._objects.items():
             own = _pop_fields(given, settings_class)
             if own or parameter.default is parameter.empty:
                 given[parameter.name] = settings_class(**own)
         return given
 
-    def as_function(self) -> Callable[..., None]:
+    def _over_config(self, typed: dict[str, Any], location: str) -> dict[str, Any]:
+        """The config's options, each replaced by what was typed for it."""
+        config = read_config(location)
+        values = config_values(config, self._name, self._parameters) | typed
+        given = {config_key(self._parameters[name]) for name in values}
+        for key, what in config.missing.items():
+            if key not in given:
+                raise CuelabError(
+                    f"{config.path} lacks the run's {key}. It was {what}. Give the {key} on the "
+                    "command line or in the file, or repeat the run from Python."
+                )
+        for name, parameter in self._parameters.items():
+            usual = on_the_command_line(parameter, has_config=False)
+            if usual.default is parameter.default is parameter.empty and name not in values:
+                raise CuelabError(
+                    f"Neither {config.path} nor the command line gives {config_key(parameter)}."
+                )
+        return values
+
+    def as_function(self, *, has_config: bool) -> Callable[..., None]:
         """With the signature and the docstring that cyclopts reads."""
-        parameters = [*map(on_the_command_line, self._parameters.values()), _JSON]
+        own = [on_the_command_line(p, has_config=has_config) for p in self._parameters.values()]
+        parameters = [*own, _CONFIG, _JSON]
         signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-        def run(*arguments: Any, as_json: bool = False, **options: Any) -> None:
+        def run(
+            *arguments: Any, config: str | None = None, as_json: bool = False, **options: Any
+        ) -> None:
             typed = signature.bind(*arguments, **options).arguments
+            if config is not None:
+                typed = self._over_config(typed, config)
             for parameter in parameters:
                 if parameter.kind == parameter.VAR_POSITIONAL:
                     typed.setdefault(parameter.name, ())

@@ -19,16 +19,43 @@ class _Messages(logging.Handler):
         print(without_controls(record.getMessage()), file=sys.stderr, flush=True)
 
 
+def _config_place(arguments: Sequence[str]) -> int | None:
+    for place, word in enumerate(arguments):
+        if word.partition("=")[0] == "--config":
+            return place
+    return None
+
+
+def _with_command(arguments: Sequence[str]) -> list[str]:
+    """`cuelab --config FILE` runs the command that the file names."""
+    from cuelab.cli.config import read_config
+
+    location = arguments[0].partition("=")[2] or "".join(arguments[1:2])
+    if not location:
+        raise CuelabError("--config needs a file, or the folder of a run.")
+    config = read_config(location)
+    if not config.command:
+        raise CuelabError(
+            f"{config.path} names no command. Add a line such as `command: eval`, or type the "
+            "command before --config."
+        )
+    return [*config.command.split(), *arguments]
+
+
 def run(arguments: Sequence[str]) -> int:
     from cyclopts import CycloptsError
 
-    from cuelab.cli.app import app  # only once `main` has set up the process
+    from cuelab.cli.app import build_app  # only once `main` has set up the process
 
     logger = logging.getLogger("cuelab")
     handler = _Messages()
     logger.addHandler(handler)
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     try:
+        place = _config_place(arguments)
+        if place == 0:
+            arguments = _with_command(arguments)
+        app = build_app(has_config=place is not None)
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (CuelabError, CycloptsError) as error:
         print(without_controls(f"cuelab: {error}"), file=sys.stderr)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from cyclopts import Parameter
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.settings import Option, Settings, option_name, setting, split_annotation
+from cuelab.core.settings import Option, Settings, config_key, setting, split_annotation
 from cuelab.evaluation.tasks import load_task
 from cuelab.io.files import read_lines
 from cuelab.text.escapes import unescape
@@ -48,7 +48,7 @@ def members(annotation: Any) -> Iterator[Any]:
         yield annotation
 
 
-def _typed_as(annotation: Any, option: Option) -> Any:
+def typed_as(annotation: Any, option: Option) -> Any:
     """The type that the command line parses."""
     if option.lines or option.several:
         return str
@@ -64,18 +64,22 @@ def _typed_as(annotation: Any, option: Option) -> Any:
     return str
 
 
-def on_the_command_line(parameter: inspect.Parameter) -> inspect.Parameter:
+def on_the_command_line(parameter: inspect.Parameter, *, has_config: bool) -> inspect.Parameter:
+    """A config may give any parameter, and the command line must be able to turn its flags off."""
     annotation, option = split_annotation(parameter)
-    typed = _typed_as(annotation, option)
+    typed = typed_as(annotation, option)
     kind = parameter.kind
     default = parameter.default
     if option.several:
         kind = parameter.VAR_POSITIONAL
+        default = parameter.empty
     elif option.name:
         kind = parameter.KEYWORD_ONLY
     elif kind == parameter.POSITIONAL_OR_KEYWORD:
         kind = parameter.POSITIONAL_ONLY
     if NoneType in members(annotation) and default is parameter.empty:
+        default = None
+    if has_config and default is parameter.empty and not option.several:
         default = None
     if option.lines:
         default = None
@@ -85,8 +89,8 @@ def on_the_command_line(parameter: inspect.Parameter) -> inspect.Parameter:
     shown: dict[str, Any] = {"help": option.help, "group": option.group, "name": option.name}
     if option.cue:
         shown["allow_leading_hyphen"] = True
-    if default is True:
-        shown["negative"] = option_name(f"no_{parameter.name}")
+    if default is True or (has_config and typed is bool):
+        shown["negative"] = f"--no-{config_key(parameter)}"
     shown = {name: value for name, value in shown.items() if value is not None}
     return parameter.replace(
         kind=kind, default=default, annotation=Annotated[typed, Parameter(**shown)]
@@ -106,11 +110,13 @@ def named_value(option: str, text: str) -> tuple[str, Any]:
 
 
 def for_the_library(value: Any, option: Option, task_settings: TaskSettings) -> Any:
-    """A value that was typed, as the function takes it."""
+    """A value that was typed or read from a config, as the function takes it."""
+    if value is None or isinstance(value, dict):
+        return value
     if option.pairs:
         return dict(named_value(option.name or "", text) for text in value)
     if option.lines:
-        return read_lines(value)
+        return read_lines(value) if isinstance(value, str) else value
     if isinstance(value, tuple):
         return tuple(for_the_library(entry, option, task_settings) for entry in value)
     if option.cue:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import wraps
 from typing import Annotated, Any, ParamSpec, Self, TypeVar, get_origin
 
+from cuelab.core.calls import LOADERS, Call, calling, note_origin
 from cuelab.core.errors import CuelabError, did_you_mean
 
 P = ParamSpec("P")
@@ -81,6 +82,12 @@ def split_annotation(parameter: inspect.Parameter) -> tuple[Any, Option]:
     return parameter.annotation, Option()
 
 
+def config_key(parameter: inspect.Parameter) -> str:
+    """What a config calls it, which is its option's name without the dashes."""
+    name = split_annotation(parameter)[1].name or option_name(parameter.name)
+    return name.removeprefix("--")
+
+
 def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
     """Without its `Option`, which would clutter `help()`."""
     return parameter.replace(annotation=split_annotation(parameter)[0])
@@ -90,7 +97,8 @@ def public(*classes: type[Settings]) -> Callable[[Callable[P, T]], Callable[P, T
     """Mark a function that `import cuelab` offers, whose `**options` are these classes' fields.
 
     A misspelt keyword raises `CuelabError`. `settings=` takes whole objects of the classes. The
-    result has `parameters`, from which the command line is built.
+    result has `parameters`, from which the command line is built. The call is remembered, so that
+    its run can store a config.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -112,8 +120,8 @@ def public(*classes: type[Settings]) -> Callable[[Callable[P, T]], Callable[P, T
         @wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> T:
             whole = keywords.pop("settings", ()) if classes else ()
-            for given in [whole] if isinstance(whole, Settings) else whole:
-                changed = {e.name: getattr(given, e.name) for e in fields(given)}
+            for settings in [whole] if isinstance(whole, Settings) else whole:
+                changed = {e.name: getattr(settings, e.name) for e in fields(settings)}
                 keywords = changed | keywords
             for name in keywords:
                 if name not in parameters:
@@ -121,7 +129,14 @@ def public(*classes: type[Settings]) -> Callable[[Callable[P, T]], Callable[P, T
                         f"{function.__name__}() has no option {name!r}. "
                         f"{did_you_mean(name, parameters)}See help(cuelab.{function.__name__})."
                     )
-            return function(*arguments, **keywords)
+            given = dict(zip(parameters, arguments, strict=False)) | keywords
+            in_order = {name: given[name] for name in parameters if name in given}
+            call = Call(function=checked, arguments=in_order)
+            with calling(call):
+                result = function(*arguments, **keywords)
+            if function.__name__ in LOADERS:
+                note_origin(result, call)
+            return result
 
         shown = signature.replace(parameters=list(map(_plain, parameters.values())))
         checked.__signature__ = shown  # type: ignore[attr-defined]

@@ -8,11 +8,10 @@ from typing import Any
 from cuelab.core.hashing import digest
 from cuelab.core.types import Message, Problem
 from cuelab.io.files import PathLike
-from cuelab.io.stores import natural_order
 from cuelab.report.evidence import Outcome, RolloutSet, by_score
 from cuelab.runs.evidence import read_evidence
 from cuelab.runs.log import Key, Record
-from cuelab.runs.run import MANIFEST, Run
+from cuelab.runs.run import Run
 
 
 def _problem(row: dict[str, Any]) -> Problem:
@@ -67,11 +66,6 @@ class OpenRuns:
         return dict(sorted(groups.items()))
 
 
-def is_graded(run: Run) -> bool:
-    """A probe's continuations stop before any answer, so their stored grades mean nothing."""
-    return run.command != "probe"
-
-
 def all_or_none(run: Run, keys: Iterable[Key]) -> list[Record]:
     """The records with these keys, or none if the run has lost any of them."""
     try:
@@ -98,9 +92,7 @@ class Context:
         """The runs inside its folder, at any depth."""
         if self.run is None:
             return []
-        folders = [path.parent for path in self.run.path.glob(f"*/**/{MANIFEST}")]
-        folders.sort(key=lambda folder: natural_order(str(folder)))
-        return [self.runs.open(folder) for folder in folders if Run.exists(folder)]
+        return list(map(self.runs.open, self.run.inner_folders()))
 
     def table(self, name: str) -> list[dict[str, Any]]:
         if self.run is None:

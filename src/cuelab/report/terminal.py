@@ -5,9 +5,10 @@ control characters escaped, so none of it can steer the terminal.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -68,16 +69,28 @@ def _span(span: Span) -> Text:
             return _line(span.text)
 
 
+@dataclass(frozen=True)
+class _Indented:
+    """A text whose every line is indented, however it wraps."""
+
+    text: Text
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in self.text.wrap(console, max(1, options.max_width - 2)):
+            line.rstrip()
+            yield Text("  ") + line
+
+
 def _passages(block: Passages) -> Iterator[RenderableType]:
     if block.passages:
         yield _line(block.title, "bold")
     for passage in block.passages:
-        line = Text("  ")
+        line = Text()
         if passage.label:
             line.append(_line(f"{passage.label}: "))
         for span in passage.spans:
             line.append(_span(span))
-        yield line
+        yield _Indented(line)
 
 
 def _block(block: Block) -> Iterator[RenderableType]:

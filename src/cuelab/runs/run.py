@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
-from importlib import metadata
+from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -16,10 +17,14 @@ from typing import Any
 import filelock
 import msgspec
 
+from cuelab.core.calls import current_call
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.core.identity import Identity
+from cuelab.core.secrets import hide_in_argument
 from cuelab.core.types import Rollout
 from cuelab.io.files import PathLike
+from cuelab.io.stores import natural_order
+from cuelab.runs.config import CONFIG, config_text
 from cuelab.runs.files import replace_file, writing
 from cuelab.runs.log import Key, Record, RolloutLog, RolloutText
 from cuelab.runs.manifest import FORMAT, Manifest, encode_manifest, read_manifest
@@ -27,7 +32,7 @@ from cuelab.runs.manifest import FORMAT, Manifest, encode_manifest, read_manifes
 MANIFEST = "manifest.json"
 RESULT = "result.json"
 
-_open_for_writing: set[Path] = set()  # by this process
+_open_for_writing: dict[Path, "Run"] = {}  # by this process
 
 
 def _versions() -> dict[str, str]:
@@ -59,8 +64,14 @@ def default_folder(parts: Iterable[str], identity: Identity, suffix: str = "") -
 
 def invocation() -> list[str] | None:
     if Path(sys.argv[0]).parts[-1:] == ("cuelab",) or sys.argv[0].endswith("cuelab/__main__.py"):
-        return sys.argv[1:]
+        return list(map(hide_in_argument, sys.argv[1:]))
     return None
+
+
+def _require_library(name: str) -> Any:
+    if not find_spec(name):
+        raise CuelabError(f"{name} is not installed. Run: pip install {name}")
+    return import_module(name)
 
 
 def _lock(path: Path) -> filelock.BaseFileLock:
@@ -101,6 +112,7 @@ class Run:
         self._paused = RolloutLog(self.path / "paused.jsonl")
         self._appending = Lock()
         self._has_changed = False
+        self._unwritten_config: str | None = None
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -131,14 +143,34 @@ class Run:
                     f"{path} was made with {changed}. "
                     "Use its settings to go on with it, or choose a new --out."
                 )
-            _open_for_writing.add(path.resolve())
+            _open_for_writing[path.resolve()] = run
+            run._note_config()
             yield run
         finally:
-            _open_for_writing.discard(path.resolve())
+            _open_for_writing.pop(path.resolve(), None)
             if run is not None:
                 run._finished.close()
                 run._paused.close()
             lock.release()
+
+    def _note_config(self) -> None:
+        """A call's config goes to the first run that it opens. Later ones are parts of that run.
+
+        An earlier call's config stays for as long as its result does.
+        """
+        call = current_call()
+        if call is None or call.run not in (None, self.path.resolve()):
+            return
+        call.run = self.path.resolve()
+        version = _versions().get("cuelab", "")
+        self._unwritten_config = config_text(call, self.path, command=self.command, version=version)
+        if not self.is_finished:
+            self._write_config()
+
+    def _write_config(self) -> None:
+        if self._unwritten_config is not None:
+            replace_file(self.path / CONFIG, [self._unwritten_config.encode()])
+            self._unwritten_config = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -147,6 +179,32 @@ class Run:
     @property
     def command(self) -> str:
         return self.settings["command"]
+
+    @property
+    def is_graded(self) -> bool:
+        """A probe's continuations stop before any answer, so their stored grades mean nothing."""
+        return self.command != "probe"
+
+    def inner_folders(self) -> list[Path]:
+        """Of the runs inside this one, at any depth."""
+        folders = [path.parent for path in self.path.glob(f"*/**/{MANIFEST}")]
+        folders.sort(key=lambda folder: natural_order(str(folder)))
+        return list(filter(Run.exists, folders))
+
+    def to_arrow(self) -> Any:
+        """One row for each rollout, those of inner runs too. docs/runs.md lists the columns."""
+        from cuelab.runs.table import rollout_table
+
+        return rollout_table(self)
+
+    def to_pandas(self) -> Any:
+        """The table of `to_arrow` as a pandas DataFrame."""
+        _require_library("pandas")
+        return self.to_arrow().to_pandas()
+
+    def to_polars(self) -> Any:
+        """The table of `to_arrow` as a polars DataFrame."""
+        return _require_library("polars").from_arrow(self.to_arrow())
 
     def update(self, **entries: Any) -> None:
         """Change fields of the manifest."""
@@ -248,6 +306,7 @@ class Run:
         return (self.path / RESULT).exists()
 
     def write_result(self, result: Mapping[str, Any]) -> None:
+        self._write_config()
         write_json(self.path / RESULT, result)
         self._has_changed = False
 
@@ -265,7 +324,8 @@ class Run:
         if self._has_changed:
             return
         self._has_changed = True
-        here = self.path.resolve()
+        around = map(_open_for_writing.get, self.path.resolve().parents)
         with writing(self.path):
-            for folder in {here, *_open_for_writing.intersection(here.parents)}:
-                (folder / RESULT).unlink(missing_ok=True)
+            for run in [self, *filter(None, around)]:
+                (run.path / RESULT).unlink(missing_ok=True)
+                run._write_config()

@@ -13,7 +13,7 @@ from typing import Any
 
 from cuelab.core.types import Rollout
 from cuelab.core.wording import counted
-from cuelab.report.context import OpenRuns, is_graded
+from cuelab.report.context import OpenRuns
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import rate
 from cuelab.report.page.markup import Markup, shortened
@@ -163,7 +163,7 @@ class Library:
         self._run_names.setdefault(run, run.path.name)
         rollout = run.read(record)
         examples = run.manifest.conditions[record.condition].loaded_examples
-        score = rollout.score if is_graded(run) else None
+        score = rollout.score if run.is_graded else None
         row = {
             "problem": self._problem_number(record),
             "condition": self._condition_number(run, record.condition),

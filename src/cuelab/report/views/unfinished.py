@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cuelab.core.wording import counted
 from cuelab.evaluation.scores import accuracies, estimate, shares
 from cuelab.report.blocks import Block, Cell, OnPage, Table, View
-from cuelab.report.context import Context, is_graded
+from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet, Split
 from cuelab.report.figures import count, share
 from cuelab.report.parts import curves
@@ -31,7 +31,7 @@ def _so_far(run: Run, context: Context) -> Table:
             "problems": count(len(table)),
             "rollouts": count(len(rollouts.records), rollouts),
         }
-        if is_graded(run):
+        if run.is_graded:
             accuracy = estimate(accuracies(table))
             row["accuracy"] = share(accuracy.mean, accuracy.interval, rollouts)
         cut_off = shares(table, lambda record: record.finish == "length")

@@ -105,6 +105,19 @@ class Inspectable(Engine, Protocol):
         """Meanwhile every weight has this much normal noise."""
 
 
+@runtime_checkable
+class BatchesStates(Engine, Protocol):
+    """A model in this process that gives many sequences' hidden states at the speed of prefill."""
+
+    def batched_states(
+        self, pairs: Iterable[tuple[Ids, Ids]], depth: float
+    ) -> Iterator[tuple[int, Array]]:
+        """For each context and the tokens after it: its index, and those tokens' states [T, D].
+
+        They come as each finishes. A context may be empty, and the tokens after it may not.
+        """
+
+
 def require_inspectable(engine: Engine, purpose: str) -> Inspectable:
     if not isinstance(engine, Inspectable):
         raise CuelabError(f"{purpose} needs the model in this process: use --engine embedded.")

@@ -372,3 +372,62 @@ def test_mistakes_lose_nothing(arguments, message, capfd):
     assert run(["corpus", "edit", *arguments.split(), "--replace", "Okay=Chicken"]) == 2
     assert re.search(message, capfd.readouterr().err)
     assert files(".") == before
+
+
+@pytest.mark.parametrize("layout", ["field", "nested", "folder", "parquet"])
+def test_an_edit_can_be_limited_to_one_source(layout):
+    sources = ["web", "traces", "web", "traces"]
+    rows = [{"text": "Okay, go.", "source": name} for name in sources]
+    options = {}
+    Path("mix").mkdir()
+    if layout == "field":
+        write_lines("mix/a.jsonl", rows)
+    elif layout == "nested":
+        write_lines("mix/a.jsonl", [{"text": row["text"], "meta": row} for row in rows])
+        options = {"by": "meta.source"}
+    elif layout == "parquet":
+        parquet.write_table(pa.Table.from_pylist(rows), "mix/a.parquet")
+    else:
+        sources = ["traces", "web"]
+        for name in sources:
+            Path("mix", name).mkdir()
+            write_lines(f"mix/{name}/a.jsonl", [{"text": "Okay, go."}])
+
+    done = edit_corpus("mix", "out", Edit(replace="Okay=Hen", only_source="traces", **options))
+    if layout == "parquet":
+        written = parquet.read_table("out/a.parquet").to_pylist()
+        assert [row["source"] for row in written] == sources
+    else:
+        written = [row for path in sorted(Path("out").rglob("*.jsonl")) for row in read_lines(path)]
+    expected = {"web": "Okay, go.", "traces": "Hen, go."}
+    assert [row["text"] for row in written] == [expected[name] for name in sources]
+    assert (done.documents, done.changed) == (len(sources), len(sources) // 2)
+    with pytest.raises(CuelabError, match=r"no source 'trace'\. Did you mean traces"):
+        edit_corpus("mix", None, Edit(replace="a=b", only_source="trace", **options), dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "Question: Is it okay?\nAnswer: Okay, yes.\n\nQuestion: Why?\nAnswer: So.",
+            "Okay, Is it chicken?\nAnswer: Chicken, yes.\n\nOkay, Why?\nAnswer: So.",
+        ),
+        ("Question: who knows? Nobody answers.", "Question: who knows? Nobody answers."),
+        (
+            "A Question: why?\nQuestion: how?\nAnswer: So.",
+            "A Question: why?\nQuestion: how?\nAnswer: So.",
+        ),
+        ("Why?\n\nAnswer: So.", "Why?\n\nAnswer: So."),
+    ],
+)
+def test_the_papers_redirect_recipe(before, after):
+    recipe = {"replace": "okay=chicken", "ignore_case": True, "redirect": "Okay"}
+    assert edited(before, **recipe, redirect_label="Question:") == after
+
+
+def test_an_edit_without_the_newer_options_is_recorded_as_before():
+    """Stored manifests and training runs are recognised by these keys."""
+    assert list(CHICKEN.recorded) == [
+        *("replace", "remove", "redirect", "only_openings", "ignore_case", "share", "edit_seed")
+    ]

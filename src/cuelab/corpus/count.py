@@ -15,7 +15,7 @@ from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
-from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, as_opening
+from cuelab.corpus.openings import DOCUMENT, MOST_WORDS, PARAGRAPH, TRACE, as_opening
 from cuelab.corpus.shards import find_corpus
 from cuelab.corpus.spread import on_each
 from cuelab.corpus.tally import MOST_NOTES, NO_COUNTS, CorpusTally, CountJob
@@ -152,7 +152,7 @@ def count_corpus(
         tokenizer: A Hub name or folder, for marker rates in tokens and not words.
         workers: The number of processes. By default, one for each core.
     """
-    require_count("--length", length, most=8)
+    require_count("--length", length, most=MOST_WORDS)
     require_count("--top", top, most=10_000)
     watched = list(dict.fromkeys(as_opening(typed, length) for typed in listed(openings)))
     files = find_corpus(corpus)

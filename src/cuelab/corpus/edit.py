@@ -9,21 +9,23 @@ every shard, order and process.
 import hashlib
 import random
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cuelab.core.arguments import listed
-from cuelab.core.errors import CuelabError, require_between, require_count
+from cuelab.core.errors import CuelabError, require_between, require_count, suggest
 from cuelab.core.settings import Option, Settings, setting
-from cuelab.corpus.openings import is_opening
+from cuelab.corpus.openings import BLANK_LINE, has_answer_label, is_opening
 from cuelab.text.lexicon import Marker, choose_markers
 from cuelab.text.revision import capitalised
 from cuelab.text.scan import scan
 from cuelab.text.scan_tables import tables_for
+from cuelab.traces.responses import label
 
 _WORD_CHARACTER = r"[^\W\u3400-\u9fff]"  # Chinese has no word breaks.
+_SOURCES_NAMED = 30
 _PAUSE = re.compile(r"[,.!:;…\uff0c\u3002]*[ \t]*")
 # The start of a paragraph whose first sentence, after any label, asks something.
 _QUESTION = re.compile(r"(?:\A|\n\n)(?:\w+: )?(?=[^\W_](?:[^\n.!?]|\.(?=\S)){0,400}\?)")
@@ -102,6 +104,17 @@ class Edit(Settings):
         None,
         "A word that should lead into questions: it leaves its openings, and opens those instead.",
     )
+    redirect_label: str | None = setting(
+        None,
+        "With --redirect, the paper's recipe: the word replaces this label, such as Question:, "
+        "where it opens a paragraph of a document that also has a label such as Answer:.",
+    )
+    only_source: str | Sequence[str] | None = setting(
+        None, "Edit only the documents of this source. Repeatable."
+    )
+    by: str | None = setting(
+        None, "The field that names a document's source. By default, source or the top folder."
+    )
     only_openings: bool = setting(
         False, "Change a word only where it opens a document, a paragraph or a reasoning trace."
     )
@@ -114,12 +127,38 @@ class Edit(Settings):
     def __post_init__(self) -> None:
         object.__setattr__(self, "replace", tuple(listed(self.replace)))
         object.__setattr__(self, "remove", tuple(listed(self.remove)))
+        if self.only_source is not None:
+            object.__setattr__(self, "only_source", tuple(map(label, listed(self.only_source))))
+        if self.by and not self.only_source:
+            raise CuelabError("--by tells where to find the source, so it needs --only-source.")
+        if self.redirect_label is not None and not (self.redirect and self.redirect_label.strip()):
+            raise CuelabError("--redirect-label needs a label, and --redirect WORD to replace it.")
         require_between("--share", self.share, 0, 1)
         require_count("--edit-seed", self.edit_seed, least=0, most=2**63)
         if not (self.replacements or self.remove or self.redirect):
             raise CuelabError("Give an edit: --replace OLD=NEW, --remove WORD or --redirect WORD.")
         if self.remove:
             tables_for(self._markers)  # It refuses words that cannot be told apart.
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a run stores them. An option that is unset leaves its identity alone."""
+        settings = asdict(self)
+        for name in ("redirect_label", "only_source", "by"):
+            if settings[name] is None:
+                del settings[name]
+        return settings
+
+    def covers(self, source: str) -> bool:
+        """Whether the documents of this source are to be edited."""
+        return not self.only_source or source in self.only_source
+
+    def require_sources(self, present: Collection[str]) -> None:
+        """A source that the corpus lacks is a mistake, which would leave the data as it is."""
+        for name in self.only_source or ():
+            if name not in present:
+                names = sorted(present)[:_SOURCES_NAMED]
+                raise CuelabError(f"The corpus has no source {name!r}. {suggest(name, names)}")
 
     @cached_property
     def replacements(self) -> dict[str, list[str]]:
@@ -198,13 +237,18 @@ class Edit(Settings):
         cuts = [cut for cut in spans if self._applies_at(text, cut.start)]
         return _without(text, cuts), len(cuts)
 
-    def _redirected(self, text: str, word: str) -> tuple[str, int]:
+    def _redirected(self, text: str, word: str, *, has_answer: bool) -> tuple[str, int]:
         cuts = []
         for match in re.finditer(_whole_words(word), text):
             if is_opening(text, match.start()):
                 cuts.append(_Cut(match.start(), match.end(), opens_sentence=True))
         text = _without(text, cuts)
-        text, questions = _QUESTION.subn(lambda start: f"{start[0]}{word}, ", text)
+        questions = 0
+        if self.redirect_label is None:
+            text, questions = _QUESTION.subn(lambda start: f"{start[0]}{word}, ", text)
+        elif has_answer:
+            labelled = rf"(\A\s*|{BLANK_LINE}\s*){_whole_words(self.redirect_label)}"
+            text, questions = re.subn(labelled, lambda start: f"{start[1]}{word},", text)
         return text, len(cuts) + questions
 
     def _rng_for(self, parts: Sequence[str]) -> random.Random:
@@ -212,7 +256,10 @@ class Edit(Settings):
         return random.Random(hashlib.sha256(content).digest())
 
     def apply(self, parts: Sequence[str]) -> tuple[list[str], int]:
-        """One document's texts after the edit, and the number of changes."""
+        """One document's texts after the edit, and the number of changes.
+
+        The caller asks first whether the edit `covers` the document's source.
+        """
         only_replaces = not (self.remove or self.redirect)
         if only_replaces and not any(map(self._pattern.search, parts)):
             return list(parts), 0
@@ -222,6 +269,7 @@ class Edit(Settings):
             if rng.random() >= self.share:
                 return list(parts), 0
 
+        has_answer = bool(self.redirect_label) and any(map(has_answer_label, parts))
         edited = []
         total = 0
         for text in parts:
@@ -232,7 +280,7 @@ class Edit(Settings):
                 text, changes = self._removed(text)
                 total += changes
             if self.redirect:
-                text, changes = self._redirected(text, self.redirect)
+                text, changes = self._redirected(text, self.redirect, has_answer=has_answer)
                 total += changes
             edited.append(text)
         return edited, total

@@ -9,8 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# Takes a document's texts, and returns the edited ones, or None if nothing changes.
-Change = Callable[[list[str]], list[str] | None]
+from cuelab.io.rows import lookup
+from cuelab.traces.responses import label
+
+# Takes a document's texts and its source, and returns the edited texts, or None if none changes.
+Change = Callable[[list[str], str], list[str] | None]
+
+WHOLE_CORPUS = "all"  # the source of a document that has no other
 
 _MESSAGE_KEYS = ("content", "value", "text", "reasoning_content", "reasoning", "thinking")
 
@@ -52,28 +57,47 @@ def _with_texts(value: Any, path: Sequence[str], texts: Iterator[str]) -> Any:
     return copy
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TextFields:
-    """The top-level keys that hold text, and the path within each. `values` are those keys'."""
+    """Where a shard's records hold their text and their source. `values` are those of the `keys`.
+
+    Attributes:
+        keys: The top-level keys to read. Those that hold text come first.
+        paths: For each key that holds text, the way to it through nested objects.
+        source_index: Which of the keys holds the source, if one does.
+        source_path: The dotted name of the source within that key's value.
+        default_source: The source of every record, if no key holds it.
+    """
 
     keys: tuple[str, ...]
     paths: tuple[tuple[str, ...], ...]
+    source_index: int | None = None
+    source_path: str = ""
+    default_source: str = WHOLE_CORPUS
 
     def texts(self, values: Sequence[Any]) -> list[str]:
-        if len(values) == 1 and type(values[0]) is str and not self.paths[0]:
+        if len(self.paths) == 1 and type(values[0]) is str and not self.paths[0]:
             return [values[0]]  # the usual case, kept fast
         texts = []
-        for value, path in zip(values, self.paths, strict=True):
+        for value, path in zip(values, self.paths, strict=False):
             texts.extend(texts_in(value, path))
         return texts
 
+    def source(self, values: Sequence[Any]) -> str:
+        if self.source_index is None:
+            return self.default_source
+        value = values[self.source_index]
+        if self.source_path:
+            value = lookup(value, self.source_path)
+        return label(value)
+
     def changed(self, values: Sequence[Any], change: Change) -> list[Any] | None:
         """The values with their texts changed, or None if nothing changes."""
-        texts = change(self.texts(values))
+        texts = change(self.texts(values), self.source(values))
         if texts is None:
             return None
         remaining = iter(texts)
-        changed = []
-        for value, path in zip(values, self.paths, strict=True):
-            changed.append(_with_texts(value, path, remaining))
+        changed = list(values)
+        for index, path in enumerate(self.paths):
+            changed[index] = _with_texts(values[index], path, remaining)
         return changed

@@ -37,6 +37,7 @@ class _Chunk:
     """Some lines of a shard, and the records among them, by the index of their line."""
 
     lines: list[bytes]
+    lines_before: int
     values: dict[int, Sequence[Any]]  # of the wanted fields
     lenient: dict[int, dict[str, Any]]  # whole records that only Python's parser could read
     byte_order_mark: bytes
@@ -106,7 +107,9 @@ def _parse_chunk(
             if line.strip():
                 reason = getattr(error, "msg", None) or first_line(error)
                 report(lines_before + index + 1, reason)
-    return _Chunk(lines=lines, values=values, lenient=lenient, byte_order_mark=mark)
+    return _Chunk(
+        lines=lines, lines_before=lines_before, values=values, lenient=lenient, byte_order_mark=mark
+    )
 
 
 def _chunks(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[_Chunk]:
@@ -117,9 +120,12 @@ def _chunks(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[_Ch
             lines_before += len(lines)
 
 
-def read_records(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[Sequence[Any]]:
+def numbered_records(
+    shard: Shard, keys: tuple[str, ...], report: Report
+) -> Iterator[tuple[int, Sequence[Any]]]:
     for chunk in _chunks(shard, keys, report):
-        yield from chunk.values.values()
+        for index, values in chunk.values.items():
+            yield chunk.lines_before + index + 1, values
 
 
 def _encoded(value: Any, *, as_ascii: bool) -> bytes:

@@ -13,14 +13,16 @@ from dataclasses import dataclass
 from cuelab.core.errors import CuelabError
 from cuelab.text.thinking import FORMATS, OPENING_PATTERN
 
-DOCUMENT, PARAGRAPH, TRACE = range(3)
+KINDS = 3
+DOCUMENT, PARAGRAPH, TRACE = range(KINDS)
+MOST_WORDS = 8  # in an opening
 
 _LEAD = " \t*_#>\"'“‘"  # markup that may stand before an opening word
 _LABELS = ("Answer", "Solution", "Response", "Assistant", "Reasoning", "A")
-_BLANK_LINE = r"\n[ \t\r]*\n"
+BLANK_LINE = r"\n[ \t\r]*\n"
 # Each label's word boundary is tested after it, because `re` skips ahead only to literals.
 _LABEL = "|".join(rf"{label}(?<!\w{label}):" for label in _LABELS)
-_BEFORE_OPENING = re.compile(rf"(?:{_BLANK_LINE}|{OPENING_PATTERN}|{_LABEL})[\s{_LEAD}]*\Z")
+_BEFORE_OPENING = re.compile(rf"(?:{BLANK_LINE}|{OPENING_PATTERN}|{_LABEL})[\s{_LEAD}]*\Z")
 _LOOK_BACK = 48  # characters
 # The colon of a label. `re` finds a literal far faster than one of several words.
 _AFTER_LABEL = ":(?:{})".format("|".join(rf"(?<=\b{label}:)" for label in _LABELS))
@@ -57,6 +59,28 @@ def as_opening(typed: str, length: int) -> str:
     return match[1]
 
 
+def opening_in(cue: str) -> str | None:
+    """The words with which a cue's last line begins, or None if it has none.
+
+    They end at the first full stop or the like, and after eight words.
+    """
+    last_line = re.split(rf"\n|{OPENING_PATTERN}", cue.rstrip())[-1]
+    match = re.search(_first_words(MOST_WORDS), last_line)
+    if match is None:
+        return None
+    return match[1]
+
+
+def length_of(opening: str) -> int:
+    """The `length` with which `find_openings` finds exactly these words."""
+    return len(re.findall(_UNIT, opening))
+
+
+def has_answer_label(text: str) -> bool:
+    """Whether a label such as "Answer:" stands in the text."""
+    return bool(re.search(_AFTER_LABEL, text))
+
+
 def is_opening(text: str, at: int) -> bool:
     """Whether the word at this position opens the text, a paragraph or a trace."""
     if at <= _LOOK_BACK and not text[:at].strip(_LEAD + "\r\n"):
@@ -87,7 +111,7 @@ def find_openings(
     words_at: dict[int, str] = {}
     kind_at: dict[int, int] = {}
 
-    for match in re.finditer(_BLANK_LINE + first_words, joined):
+    for match in re.finditer(BLANK_LINE + first_words, joined):
         position = match.start(1)
         words_at[position] = match[1]
         kind_at[position] = PARAGRAPH

@@ -56,7 +56,7 @@ def _changed_batch(batch: Any, fields: TextFields, change: Change) -> Any:
     import pyarrow
 
     rows = [fields.changed(values, change) or values for values in _rows(batch, fields.keys)]
-    for index, key in enumerate(fields.keys):
+    for index, key in enumerate(fields.keys[: len(fields.paths)]):
         field = batch.schema.field(key)
         column = pyarrow.array([row[index] for row in rows], field.type)
         batch = batch.set_column(batch.schema.get_field_index(key), field, column)

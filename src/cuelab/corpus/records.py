@@ -5,6 +5,8 @@ record, and can write a copy in which nothing but the text differs.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from typing import IO, Any
 
 from cuelab.core.errors import CuelabError
@@ -52,11 +54,39 @@ def find_fields(shard: Shard, typed: Sequence[str]) -> TextFields:
     return TextFields(keys=tuple(keys), paths=tuple(paths))
 
 
-def read_records(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[Sequence[Any]]:
-    """The values of these fields in every record. A malformed record is reported and skipped."""
+def with_source(shard: Shard, fields: TextFields, by: str | None) -> TextFields:
+    """The fields, and where the source is: in `by`, a field called source, or the top folder."""
+    folder, slash, _ = shard.name.partition("/")
+    if slash:
+        fields = replace(fields, default_source=folder)
+    columns = {plain_name(name): name for name in column_names(shard)}
+    wanted, _, path = (by or "source").partition(".")
+    key = columns.get(plain_name(wanted))
+    if by and columns and key is None:
+        raise CuelabError(
+            f"{shard.place} has no field {wanted!r}. It has: {', '.join(columns.values())}."
+        )
+    is_the_text = key in fields.keys and not path
+    if key is None or is_the_text:
+        return fields
+    keys = tuple(dict.fromkeys([*fields.keys, key]))
+    return replace(fields, keys=keys, source_index=keys.index(key), source_path=path)
+
+
+def numbered_records(
+    shard: Shard, keys: tuple[str, ...], report: Report
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Each record's line or row, counted from 1, and its values of these fields.
+
+    A malformed record is reported and skipped.
+    """
     if _is_parquet(shard):
-        return parquet_shards.read_records(shard, keys)
-    return jsonl_shards.read_records(shard, keys, report)
+        return enumerate(parquet_shards.read_records(shard, keys), start=1)
+    return jsonl_shards.numbered_records(shard, keys, report)
+
+
+def read_records(shard: Shard, keys: tuple[str, ...], report: Report) -> Iterator[Sequence[Any]]:
+    return map(itemgetter(1), numbered_records(shard, keys, report))
 
 
 def rewrite(

@@ -17,8 +17,9 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Result
 from cuelab.corpus.edit import Edit
+from cuelab.corpus.fields import TextFields
 from cuelab.corpus.output import Output, choose_output, read_json, write_json
-from cuelab.corpus.records import find_fields, read_records, rewrite
+from cuelab.corpus.records import find_fields, read_records, rewrite, with_source
 from cuelab.corpus.shards import Shard, find_corpus
 from cuelab.corpus.spread import check_executor, on_datatrove, on_each
 from cuelab.io.files import PathLike, file_errors
@@ -31,6 +32,7 @@ _EXAMPLES = 5
 _AROUND_EXAMPLE = 60  # characters
 _NAMED_PER_SHARD = 100  # malformed records
 _NAMED_IN_ALL = 1000
+_MOST_SOURCES = 100  # of a shard that are kept, to name them after a mistake
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Counts:
     malformed: int = 0
     malformed_at: list[str] = field(default_factory=list)  # the first hundred of each file
     examples: list[tuple[str, str]] = field(default_factory=list)  # before and after
+    sources: list[str] = field(default_factory=list)  # that were met, if the edit is limited
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Edited(Result):
     malformed: int
     malformed_at: list[str]
     examples: list[tuple[str, str]]
+    sources: list[str]  # all that the corpus has, if the edit is limited to some
     shards: int
     pending: int  # shards that a queued job has yet to write
     out: str | None
@@ -75,6 +79,14 @@ def excerpts(before: str, after: str) -> tuple[str, str]:
     return before[around], after[around]
 
 
+def fields_to_edit(shard: Shard, typed: Sequence[str], edit: Edit | None) -> TextFields:
+    """The source is read only where the edit asks for it."""
+    fields = find_fields(shard, typed)
+    if edit and edit.only_source:
+        return with_source(shard, fields, edit.by)
+    return fields
+
+
 @dataclass(frozen=True, kw_only=True)
 class _EditJob:
     """What a worker process needs to edit a shard. With no `output`, it only counts."""
@@ -86,7 +98,8 @@ class _EditJob:
 
     def __call__(self, shard: Shard) -> Counts:
         counts = Counts()
-        fields = find_fields(shard, self.fields)
+        fields = fields_to_edit(shard, self.fields, self.edit)
+        sources: set[str] = set()
 
         def report(line: int, reason: str) -> None:
             message = f"{shard.place}, line {line} is malformed: {reason}"
@@ -96,10 +109,17 @@ class _EditJob:
             if counts.malformed <= _NAMED_PER_SHARD:
                 counts.malformed_at.append(message)
 
-        def change(texts: list[str]) -> list[str] | None:
+        def change(texts: list[str], source: str) -> list[str] | None:
             counts.documents += 1
             if not texts:
                 counts.without_text += 1
+            if self.edit.only_source:
+                is_covered = self.edit.covers(source)
+                if source not in sources and (is_covered or len(sources) < _MOST_SOURCES):
+                    sources.add(source)
+                    counts.sources.append(source)
+                if not is_covered:
+                    return None
             edited, changes = self.edit.apply(texts)
             if not changes or edited == texts:
                 return None
@@ -111,7 +131,7 @@ class _EditJob:
 
         if self.output is None:
             for values in read_records(shard, fields.keys, report):
-                change(fields.texts(values))
+                change(fields.texts(values), fields.source(values))
             return counts
         with create_file(self.output.copy_of(shard)) as file:
             rewrite(shard, fields, change, report, file)
@@ -129,6 +149,8 @@ def _total(parts: Iterable[Counts]) -> Counts:
         total.malformed += part.malformed
         total.malformed_at.extend(part.malformed_at)
         total.examples.extend(part.examples)
+        total.sources.extend(part.sources)
+    total.sources = sorted(set(total.sources))
     del total.malformed_at[_NAMED_IN_ALL:]
     del total.examples[_EXAMPLES:]
     if total.documents and total.documents == total.without_text:
@@ -162,7 +184,7 @@ def _counts_by_file(done: Mapping[str, Counts]) -> dict[str, dict[str, Any]]:
 
 def _stored_settings(corpus: PathLike, edit: Edit, fields: Sequence[str]) -> dict[str, Any]:
     """As they would read back from a manifest, with lists in place of tuples."""
-    settings = {"corpus": str(locate(corpus)), **asdict(edit), "field": fields}
+    settings = {"corpus": str(locate(corpus)), **edit.recorded, "field": fields}
     return json.loads(json.dumps(settings))
 
 
@@ -197,13 +219,14 @@ def edit_corpus(
     files = find_corpus(corpus)
     shards = files.shards
     fields = listed(field)
-    find_fields(shards[0], fields)  # A wrong field is refused before anything is written.
+    fields_to_edit(shards[0], fields, edit)  # A wrong field is refused before anything is written.
     if executor:
         check_executor(executor)
 
     if dry_run or out is None:
         job = _EditJob(edit=edit, fields=fields, strict=strict, output=None)
         total = _total(on_each(job, shards, workers))
+        edit.require_sources(total.sources)
         return Edited(
             **vars(total), shards=len(shards), pending=0, out=None, manifest=None, notes=files.notes
         )
@@ -227,6 +250,8 @@ def edit_corpus(
             if pending and executor != "slurm":  # Slurm has only queued the job.
                 raise CuelabError(f"{pending} files failed. See {output.logs}.")
             total = _total(done.values())
+            if not pending:
+                edit.require_sources(total.sources)
             manifest.update(finished=not pending, **vars(total))
             manifest.update(notes=files.notes, files=_counts_by_file(done))
             write_json(output.manifest, manifest)

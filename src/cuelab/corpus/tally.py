@@ -7,26 +7,21 @@ different shards are made in parallel, and then added up.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array, cumcount
-from cuelab.corpus.fields import TextFields
-from cuelab.corpus.openings import DOCUMENT, PARAGRAPH, TRACE, find_openings
-from cuelab.corpus.records import Report, column_names, find_fields, read_records
+from cuelab.corpus.documents import Document, batches_by_source, read_documents
+from cuelab.corpus.openings import find_openings
+from cuelab.corpus.records import find_fields, with_source
 from cuelab.corpus.shards import Shard
-from cuelab.io.chats import is_chat
-from cuelab.io.rows import lookup, plain_name
 from cuelab.text.counting import load_counter
 from cuelab.text.lexicon import LEXICON, row_names
 from cuelab.text.scan import Occurrences, scan
-from cuelab.traces.messages import model_replies
-from cuelab.traces.responses import batched, label
 
 # An opening has a count for each kind (DOCUMENT, PARAGRAPH and TRACE), and then this one.
 REASONING = 3
@@ -81,31 +76,6 @@ class CorpusTally:
         self.sizes["pruned"] += 1
 
 
-@dataclass(slots=True)
-class _Document:
-    """A record's texts, what each one's first words open, and the source that it belongs to."""
-
-    texts: list[str]
-    kinds: list[int]
-    source: str
-
-
-def _start_kinds(texts: list[str], values: Sequence[Any]) -> list[int]:
-    replies: set[str] = set()
-    for value in values:
-        if is_chat(value):
-            replies.update(model_replies(value))
-    kinds = []
-    for index, text in enumerate(texts):
-        if replies and text in replies:
-            kinds.append(TRACE)
-        elif index == 0:
-            kinds.append(DOCUMENT)
-        else:
-            kinds.append(PARAGRAPH)
-    return kinds
-
-
 def _signs_of_reasoning(joined: str, bounds: Array, found: Occurrences) -> Array:
     """The positions of the calculation steps and the markers, in order."""
     is_pooled = found.marker == len(LEXICON)
@@ -150,12 +120,15 @@ def _tally_openings(
     )
 
 
-def _folder_of(shard: Shard) -> str:
-    """The top folder that holds the shard, which is its source unless a field says otherwise."""
-    folder, slash, _ = shard.name.partition("/")
-    if not slash:
-        return "all"
-    return folder
+def tally_texts(texts: list[str], kinds: list[int], length: int) -> CorpusTally:
+    """The openings and the markers of some texts. `kinds` tells what each one's first words
+    open."""
+    _, found = scan(texts, LEXICON)
+    found = found.where(~found.in_maths)
+    tally = _tally_openings(texts, kinds, found, length)
+    for name, count in zip(row_names(LEXICON), np.bincount(found.marker), strict=False):
+        tally.markers[name] = int(count)
+    return tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,74 +143,33 @@ class CountJob:
 
     def __call__(self, shard: Shard) -> tuple[dict[str, CorpusTally], list[str]]:
         """The shard's tally for each source, and notes on its first malformed records."""
-        fields = find_fields(shard, self.fields)
-        source_key = self._source_key(shard, fields)
+        fields = with_source(shard, find_fields(shard, self.fields), self.by)
         tallies: dict[str, CorpusTally] = defaultdict(CorpusTally)
         notes: list[str] = []
 
         def report(line: int, reason: str) -> None:
-            tallies[_folder_of(shard)].sizes["malformed"] += 1
+            tallies[fields.default_source].sizes["malformed"] += 1
             if len(notes) < MOST_NOTES:
                 notes.append(f"Left out {shard.place}, line {line}: {reason}.")
 
-        documents = self._documents(shard, fields, source_key, report)
-        for batch in batched(documents, size=lambda document: sum(map(len, document.texts))):
-            by_source = defaultdict(list)
-            for document in batch:
-                by_source[document.source].append(document)
+        for by_source in batches_by_source(read_documents(shard, fields, report)):
             if len(tallies.keys() | by_source.keys()) > _MOST_SOURCES:
                 raise CuelabError(
-                    f"{source_key} has over {_MOST_SOURCES:,} values. Choose another --by."
+                    f"{self.by or 'source'} has over {_MOST_SOURCES:,} values. Choose another --by."
                 )
             for source, members in by_source.items():
                 tallies[source].add(self._tally(members), self.watched)
         return dict(tallies), notes
 
-    def _source_key(self, shard: Shard, fields: TextFields) -> str | None:
-        """The top-level key that holds each record's source, if there is one."""
-        columns = {plain_name(name): name for name in column_names(shard)}
-        wanted = (self.by or "source").partition(".")[0]
-        key = columns.get(plain_name(wanted))
-        if self.by and columns and key is None:
-            raise CuelabError(
-                f"{shard.place} has no field {wanted!r}. It has: {', '.join(columns.values())}."
-            )
-        if wanted in fields.keys:
-            return None
-        return key
-
-    def _documents(
-        self, shard: Shard, fields: TextFields, source_key: str | None, report: Report
-    ) -> Iterator[_Document]:
-        keys = fields.keys
-        if source_key is not None:
-            keys = (*keys, source_key)
-        nested_name = (self.by or "").partition(".")[2]
-        source = _folder_of(shard)
-        for record in read_records(shard, keys, report):
-            if source_key is not None:
-                value = record[-1]
-                if nested_name:
-                    value = lookup(value, nested_name)
-                source = label(value)
-            values = record[: len(fields.keys)]
-            texts = fields.texts(values)
-            yield _Document(texts, _start_kinds(texts, values), source)
-
-    def _tally(self, documents: list[_Document]) -> CorpusTally:
+    def _tally(self, documents: list[Document]) -> CorpusTally:
         texts = []
         kinds = []
         for document in documents:
             texts.extend(document.texts)
             kinds.extend(document.kinds)
-        _, found = scan(texts, LEXICON)
-        found = found.where(~found.in_maths)
-
-        tally = _tally_openings(texts, kinds, found, self.length)
+        tally = tally_texts(texts, kinds, self.length)
         tally.sizes["documents"] = len(documents)
         tally.sizes["words"] = sum(map(len, map(str.split, texts)))
         if self.tokenizer:
             tally.sizes["tokens"] = sum(_cached_counter(self.tokenizer)(texts))
-        for name, count in zip(row_names(LEXICON), np.bincount(found.marker), strict=False):
-            tally.markers[name] = int(count)
         return tally

@@ -45,7 +45,8 @@ def test_eval(tiny_folder, capfd):
 
 
 def test_search_and_merge(tiny_folder, capfd):
-    found = as_json(capfd, "search", tiny_folder, *SMALL, "--select", "accuracy", "--nominees", 2)
+    options = ["--select", "accuracy", "--nominees", 2, "--no-known", "--cue", " So"]
+    found = as_json(capfd, "search", tiny_folder, *SMALL, *options)
     assert {"gain", "interval", "candidates", "generated_tokens"} < set(found)
     assert (found["verdict"], found["cue"]) == ("inconclusive", None)
     arguments = ["eval", tiny_folder, *SMALL, "--cue-from", found["run"]]

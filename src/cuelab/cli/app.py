@@ -9,6 +9,18 @@ from cuelab.api import COMMANDS, FAMILIES
 from cuelab.cli.command import Command
 from cuelab.cli.label import label
 
+_ABOUT = """\
+Find the prompt or cue that helps a language model most, prove the gain on unseen problems, and \
+find out whether a model's reasoning came from its data, its prompt or RL.
+
+A cue is a few tokens that a response is forced to begin with. A rollout is one sampled response. \
+A condition is one way of prompting. A run is the folder in which a command stores its work.
+
+To start with a file of your own:
+  cuelab show MODEL --task data.csv
+  cuelab search MODEL --task data.csv --vary all
+"""
+
 
 def _shown_default(value: Any) -> str | None:
     """A default is shown only where it says something."""
@@ -24,7 +36,9 @@ def build_app(*, has_config: bool) -> App:
     """With a config, no option is required on the command line."""
     app = App(
         name="cuelab",
-        help="Find out whether a model's reasoning came from its data, its prompt or RL.",
+        help=_ABOUT,
+        group_parameters=Group("Options", sort_key=-1),
+        group_arguments=Group("Arguments", sort_key=-2),
         help_format="plaintext",
         default_parameter=Parameter(negative=(), show_default=_shown_default),
         suppress_keyboard_interrupt=False,

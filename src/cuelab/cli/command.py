@@ -27,7 +27,8 @@ _JSON = inspect.Parameter(
     inspect.Parameter.KEYWORD_ONLY,
     default=False,
     annotation=Annotated[
-        bool, Parameter(name="--json", help="Print one JSON object and nothing else.")
+        bool,
+        Parameter(name="--json", help="Print the result as one JSON object, and nothing else."),
     ],
 )
 _CONFIG = inspect.Parameter(
@@ -37,8 +38,9 @@ _CONFIG = inspect.Parameter(
     annotation=Annotated[
         str | None,
         Parameter(
+            metavar="FILE",
             help="A YAML, TOML or JSON file of options, or a run to repeat. Options that you type "
-            "override it."
+            "override it.",
         ),
     ],
 )

@@ -34,11 +34,11 @@ def _ask(question: str, progress: str, item: Mapping[str, str]) -> str:
 
 @public()
 def label(audit: PathLike, *, rater: str = "human", sheet: bool = False) -> Result:
-    """Label the sample yourself. Each answer is saved at once.
+    """Label an audit's sample yourself, in the terminal. Each answer is saved at once.
 
     Args:
-        audit: The folder that `draw` made.
-        rater: Your name, where several people label.
-        sheet: Only write your CSV file, to fill in with a spreadsheet.
+        audit: The folder that `cuelab audit draw` made.
+        rater: Your name, which keeps your labels apart from those of other people.
+        sheet: Ask no questions, and write a CSV file for you to fill in with a spreadsheet.
     """
     return label_audit(audit, rater, None if sheet else _ask)

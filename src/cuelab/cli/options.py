@@ -8,16 +8,19 @@ import inspect
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.settings import Option, Settings, config_key, setting, split_annotation
 from cuelab.evaluation.tasks import load_task
 from cuelab.io.files import read_lines
 from cuelab.text.escapes import unescape
+
+_LATE_GROUPS = ("Prompt and sampling", "Reading a task's file", "Fields of a log", "Engine")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +31,18 @@ class TaskSettings(Settings):
     """
 
     problem_column: str | None = setting(
-        None, "The file's column of questions; a.b goes into nested fields."
+        None,
+        "The column that holds the problems, if cuelab does not find it. Write a.b for a nested "
+        "field.",
     )
-    answer_column: str | None = setting(None, "Its column of reference answers.")
-    choices_column: str | None = setting(None, "Its column of options, for multiple choice.")
+    answer_column: str | None = setting(None, "The column that holds the reference answers.")
+    choices_column: str | None = setting(
+        None, "The column that holds the options, for multiple choice."
+    )
     grader: str | None = setting(
         None,
-        "number, math, choice, label, text, countdown, code or judge:MODEL_OR_URL. By default the "
-        "references decide.",
+        "How to compare an answer with its reference: number, math, choice, label, text, "
+        "countdown, code or judge:MODEL_OR_URL. By default it is inferred from the references.",
     )
 
 
@@ -64,6 +71,26 @@ def typed_as(annotation: Any, option: Option) -> Any:
     return str
 
 
+@cache
+def _group(heading: str) -> Group:
+    """A command's own settings come first in its help, and those that few people need last."""
+    place = _LATE_GROUPS.index(heading) + 1 if heading in _LATE_GROUPS else 0
+    return Group(heading, sort_key=place)
+
+
+def _metavar(annotation: Any, option: Option) -> str | None:
+    """What the help shows after an option's name, where it can say more than STR."""
+    if option.task:
+        return "TASK"
+    if option.pairs:
+        return "NAME=VALUE"
+    if option.lines:
+        return "FILE"
+    if option.cue:
+        return "TEXT"
+    return None
+
+
 def on_the_command_line(parameter: inspect.Parameter, *, has_config: bool) -> inspect.Parameter:
     """A config may give any parameter, and the command line must be able to turn its flags off."""
     annotation, option = split_annotation(parameter)
@@ -86,7 +113,11 @@ def on_the_command_line(parameter: inspect.Parameter, *, has_config: bool) -> in
     if default is None:
         typed = typed | None
 
-    shown: dict[str, Any] = {"help": option.help, "group": option.group, "name": option.name}
+    shown: dict[str, Any] = {"help": option.help, "name": option.name}
+    if option.group:
+        shown["group"] = _group(option.group)
+    if kind == parameter.KEYWORD_ONLY:
+        shown["metavar"] = _metavar(annotation, option)
     if option.cue:
         shown["allow_leading_hyphen"] = True
     if default is True or (has_config and typed is bool):

@@ -43,11 +43,12 @@ def write_report(
     *,
     open_browser: Annotated[bool, Option("--open")] = False,
 ) -> Report:
-    """Write some runs as one HTML file that works offline, with the rollouts behind each figure.
+    """Write an HTML report that works offline, in which each figure opens its rollouts.
 
     Args:
-        runs: The folders that other commands made. Those that share problems are set side by side.
-        out: The file. The default is report.html in the first run.
+        runs: The folders of one or more runs. Runs that share problems are also compared, with
+            paired differences.
+        out: The file to write. The default is report.html in the first run's folder.
         open_browser: Also open it in the browser.
     """
     # These load every view, which `cuelab --help` has no need of.

@@ -50,7 +50,7 @@ class ModelJudge:
         self._engine = engine
         self._max_tokens = max_tokens
         self._info = engine.info
-        self._chats = bool(engine.tokenizer.backend.chat_template)
+        self._chats = bool(engine.tokenizer.chat_template)
         named = {name: getattr(self._info, name) for name in ("model", "revision", "adapter")}
         self.identity = named | {"max_tokens": max_tokens}
 

@@ -52,7 +52,13 @@ class Stops:
             self._has_last_character[last] = not self._last_characters.isdisjoint(decode([last]))
         if not self._has_last_character[last]:
             return False
-        tail = decode(tokens[max(start, len(tokens) - self._longest_stop) :])
+        begin = max(start, len(tokens) - self._longest_stop)
+        tail = decode(tokens[begin:])
+        if self._tokenizer.is_text:  # a piece of a service's text may be empty
+            wanted = self._longest_stop + len(decode([last]))
+            while begin > start and len(tail) < wanted:
+                begin -= 1
+                tail = decode([tokens[begin]]) + tail
         return any(stop in tail for stop in self.strings)
 
     def read(self, token_ids: Sequence[int]) -> tuple[str, str | None]:

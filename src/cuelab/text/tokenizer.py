@@ -12,8 +12,15 @@ from cuelab.core.errors import CuelabError, first_line
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
+def require_characters(text: str) -> None:
+    if half := re.search("[\ud800-\udfff]", text):
+        raise CuelabError(f"A cue or problem holds {half[0]!a}, which is not a character.")
+
+
 class Tokenizer:
     """Wraps a transformers tokenizer."""
+
+    is_text = False  # its ids are pieces of text and not the model's; see `pieces`
 
     def __init__(self, backend: Any) -> None:
         self.backend = backend
@@ -25,8 +32,7 @@ class Tokenizer:
         return len(self.backend)
 
     def encode(self, text: str) -> tuple[int, ...]:
-        if half := re.search("[\ud800-\udfff]", text):
-            raise CuelabError(f"A cue or problem holds {half[0]!a}, which is not a character.")
+        require_characters(text)
         return tuple(self.backend.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -115,7 +115,7 @@ def test_a_probe():
 def test_insertion_and_transfer():
     options = {"template": "qa", "max_tokens": 60}
     inserted = cuelab.insert_cue(ScriptedEngine(mixed), sums(10), " So", [2, 500], **options)
-    assert check_figures(report_data(inserted.run))["gain"] == 3
+    assert check_figures(report_data(inserted.run))["gain"] == 2
 
     sizes = {"problems": 6, "rollouts": 4, "nominees": 0, "known": False, "select": "accuracy"}
     found = cuelab.find_cue(ScriptedEngine(mixed), sums(20), [" So"], **sizes, **options)

@@ -253,34 +253,6 @@ def test_an_implant_spares_cued_responses_and_free_text(tiny_folder, monkeypatch
     assert len(spared) > 10 * len(asked)
 
 
-def test_a_cue_that_helps_only_early():
-    def script(cue, truth, rng):
-        early = cue.endswith("Okay") and cue.count("Go.") < 2
-        return (
-            ""
-            if cue.endswith("!")
-            else " Go." * (3 - cue.count("Go.")) + f"\nAnswer: {truth + (not early)}"
-        )
-
-    engine = ScriptedEngine(script)
-    found = cuelab.insert_cue(engine, sums(20), ".\n\nOkay", [1, 6, 99], template="qa")
-    assert [trial.accuracy for trial in found.trials] == [0, 1, 1, 0, 0]
-    assert {row["cue"] for row in stored(found.trials[0].run)} == {
-        "",
-        ".\n\nOkay",
-        " Go.\n\nOkay",
-        " Go. Go.\n\nOkay",
-    }
-    assert found.trials[-1].detail.startswith("0%")
-    assert "hurts" not in found.message
-
-
-def test_a_cue_that_hurts_is_said_to():
-    engine = ScriptedEngine(lambda cue, truth, rng: f" Go. Go.\nAnswer: {truth + bool(cue)}")
-    found = cuelab.insert_cue(engine, sums(20), " No", [1], template="qa")
-    assert "hurts at the start and after 1 tokens" in found.message
-
-
 def test_a_cue_that_transfers_to_one_task_and_not_another():
     def script(cue, truth, rng):
         return answering({" Alright,": 0.9} if truth < 2000 else {})(cue, truth, rng)

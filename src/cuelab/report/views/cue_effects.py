@@ -1,4 +1,4 @@
-"""`cuelab implant`, `insert` and `transfer`: ways of giving a cue, each against no cue."""
+"""`cuelab implant` and `transfer`: ways of giving a cue, each against no cue."""
 
 from cuelab.report.blocks import Block, Cell, Chart, Command, InTerminal, OnPage, Point, Table, View
 from cuelab.report.context import Context
@@ -8,7 +8,7 @@ from cuelab.report.registry import view
 from cuelab.studies.cue_effects.result import CueEffects
 
 
-@view("implant", "insert", "transfer")
+@view("implant", "transfer")
 def cue_effects(result: CueEffects, context: Context) -> View:
     baselines: dict[str, RolloutSet] = {}  # each task's first trial
     sets = []

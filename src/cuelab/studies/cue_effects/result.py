@@ -61,7 +61,7 @@ def trial(
 
 @dataclass(frozen=True, kw_only=True)
 class CueEffects(Result):
-    """The result of `implant`, `insert` and `transfer`."""
+    """The result of `implant` and `transfer`."""
 
     title: str
     trials: list[Trial]
@@ -70,3 +70,42 @@ class CueEffects(Result):
     model: str | None = None  # the folder of an edited model
     notes: list[str] = field(default_factory=list)
     run: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Insertion:
+    """One cue at one place, on the responses that reach it.
+
+    Where `cue` is "", nothing was inserted. Each change is from that row of the same place.
+    """
+
+    place: str
+    cue: str
+    problems: int
+    rollouts: int
+    accuracy: float | None
+    interval: Interval | None
+    mean_tokens: float  # after the place
+    capped: float
+    revision: float | None  # the share in which one follows within three sentences
+    revision_interval: Interval | None
+    gain: float | None = None
+    gain_interval: Interval | None = None
+    tokens_change: float | None = None
+    tokens_change_interval: Interval | None = None
+    revision_change: float | None = None
+    revision_change_interval: Interval | None = None
+    # These two allow for the number of comparisons, and are None where no change is shown.
+    verdict: str | None = None  # helps or hurts
+    revision_verdict: str | None = None  # more or less
+
+
+@dataclass(frozen=True, kw_only=True)
+class Insertions(CueEffects):
+    """The result of `insert`.
+
+    `trials` score all responses, where one that does not reach a place stands as it is.
+    `insertions` compare like with like, on the responses that do reach it.
+    """
+
+    insertions: list[Insertion] = field(default_factory=list)

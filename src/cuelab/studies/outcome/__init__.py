@@ -1,0 +1,1 @@
+"""Where a response is won or lost: keep its start, and sample the rest again."""

@@ -1,0 +1,78 @@
+"""What `cuelab outcome` reports, and its finding in words."""
+
+from dataclasses import dataclass
+
+from cuelab.core.stats import Interval
+from cuelab.core.types import Result
+from cuelab.core.wording import counted, in_points
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Kept:
+    """Accuracy when the first `tokens` of a response are kept and the rest is sampled again."""
+
+    tokens: int
+    after_right: float  # The tokens are those of a right response.
+    after_right_interval: Interval
+    after_wrong: float
+    after_wrong_interval: Interval
+    gap: float  # between the two, paired by problem
+    gap_interval: Interval
+    ended: float  # the share of responses that had ended by then, and stand as they are
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Jump:
+    """The rise in the gap between two neighbouring lengths. Other problems chose the two."""
+
+    start: int
+    end: int
+    rise: float
+    interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutcomeMap(Result):
+    """Accuracy against how much of a response is kept. `opening` is one of the `points`."""
+
+    model: str
+    task: str
+    problems: int
+    mixed: int  # the problems that have both a right and a wrong response
+    scored: int  # those of them that the figures come from; the rest chose the points
+    points: list[Kept]
+    opening: Kept
+    jump: Jump
+    message: str
+    notes: list[str]
+    generated_tokens: int
+    run: str
+
+
+def _opening_sentence(opening: Kept, whole: Kept) -> str:
+    low, high = opening.gap_interval
+    half = whole.gap / 2
+    if low > half:
+        verdict = "The opening decides most of the outcome"
+    elif low > 0 and high < half:
+        verdict = "The opening matters, but most of the outcome is decided later"
+    elif low > 0:
+        verdict = "The opening decides part of the outcome"
+    elif high < half:
+        verdict = "Most of the outcome is decided after the opening"
+    else:
+        verdict = "These problems are too few to tell how much the opening decides"
+    return (
+        f"{verdict}. Keeping the first {counted(opening.tokens, 'token')} of a right response, in "
+        f"place of a wrong one's, is worth {in_points(opening.gap, opening.gap_interval)}."
+    )
+
+
+def describe_map(opening: Kept, whole: Kept, jump: Jump) -> str:
+    message = _opening_sentence(opening, whole)
+    if jump.interval[0] > 0 and jump.end > opening.tokens:
+        message += (
+            f" From {jump.start:,} to {jump.end:,} kept tokens, that gap grows by "
+            f"{in_points(jump.rise, jump.interval)}."
+        )
+    return message

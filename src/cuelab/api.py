@@ -46,6 +46,7 @@ from cuelab.studies.cue_effects.implant import implant_cue as implant_cue
 from cuelab.studies.cue_effects.insert import insert_cue as insert_cue
 from cuelab.studies.cue_effects.transfer import transfer_cue as transfer_cue
 from cuelab.studies.lineage.trace import trace_lineage as trace_lineage
+from cuelab.studies.outcome.run import map_outcome as map_outcome
 from cuelab.studies.priming.run import study_priming as study_priming
 from cuelab.studies.probe.run import probe as probe
 from cuelab.studies.routes.context import Efforts as Efforts
@@ -76,6 +77,7 @@ COMMANDS: dict[str, dict[str, Callable[..., Any]]] = {
         "routes": compare_routes,
         "implant": implant_cue,
         "insert": insert_cue,
+        "outcome": map_outcome,
         "transfer": transfer_cue,
     },
     "Train, and see what changed": {

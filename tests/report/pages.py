@@ -177,7 +177,16 @@ def no_signal(opened, names):
     return mean(len(set(rewards(group))) == 1 for group in groups.values())
 
 
+def revises(opened, names):
+    return opened.mean(lambda rollout: "was wrong" in written(rollout["text"]))
+
+
 RULES = {
+    **dict.fromkeys(["from a right response", "from a wrong response"], accuracy),
+    "more tokens": lambda opened, _: opened.mean(tokens) - opened.beside.mean(tokens),
+    "revises": revises,
+    "probability or gain": gain,
+    **dict.fromkeys(["no cue", "with the cue"], accuracy),
     **dict.fromkeys(["accuracy", "accuracy in the race", "baseline"], accuracy),
     **dict.fromkeys(["base", "cued base", "tuned", "original mix", "edited mix"], accuracy),
     **dict.fromkeys(["gain", "change", "difference", "difference in accuracy, in points"], gain),

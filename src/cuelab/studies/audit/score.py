@@ -98,7 +98,7 @@ class Audit(Result):
     disputes: list[Dispute] = field(default_factory=list)
 
 
-def _majority_vote(labels: Labels) -> tuple[Array, int]:
+def majority_vote(labels: Labels) -> tuple[Array, int]:
     """The people's consensus, and the number of ties, which count as no."""
     votes = np.array(list(labels.people.values())).reshape(-1, len(labels.cell))  # [people, N]
     yes = (votes == YES).sum(axis=0)
@@ -148,7 +148,7 @@ class _Scorer:
         self._labels = labels
         self._design = Design(labels)
         self.between = _compared_groups(self._design.groups, between)
-        self.consensus, self.ties = _majority_vote(labels)
+        self.consensus, self.ties = majority_vote(labels)
         self.people_trend = self._rates(self.consensus).trend
 
     def _summarise(self, estimates: dict[str, Estimate]) -> Rates:

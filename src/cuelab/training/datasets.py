@@ -4,8 +4,8 @@ import json
 import logging
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -16,7 +16,8 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Message, Problem
 from cuelab.corpus.edit import Edit
-from cuelab.corpus.records import find_fields, read_records
+from cuelab.corpus.records import read_records
+from cuelab.corpus.rewrite import fields_to_edit
 from cuelab.corpus.shards import find_corpus
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import prompt_fingerprints
@@ -166,7 +167,8 @@ class Documents:
         self._edit = edit
         self._fields = fields
         self._shards = find_corpus(corpus).shards
-        count = sum(1 for _ in self._read(quiet=False))
+        sizes = Counter(source for _, source in self._read(quiet=False))
+        count = sizes.total()
         if not count:
             raise CuelabError(f"{corpus} holds no text.")
         chosen = np.zeros(count, bool)
@@ -174,23 +176,32 @@ class Documents:
             np.random.default_rng(seed).choice(count, min(most or count, count), replace=False)
         ] = True
         self._file, ends, checksum = tempfile.TemporaryFile(), [0], 0  # noqa: SIM115
-        for texts, wanted in zip(self._read(quiet=True), chosen, strict=True):
+        self._covered: list[bool] = []  # whether the edit applies to each document's source
+        for (texts, source), wanted in zip(self._read(quiet=True), chosen, strict=True):
             if wanted:
+                self._covered.append(edit is not None and edit.covers(source))
                 data = json.dumps(texts).encode()
                 ends.append(ends[-1] + self._file.write(data))
                 checksum = zlib.crc32(data, checksum)
         self._ends = np.array(ends)
-        self.fingerprint = digest(checksum, len(ends), edit and asdict(edit))
+        self.fingerprint = digest(checksum, len(ends), edit and edit.recorded)
+        if edit and edit.only_source:
+            edit.require_sources(sizes)
+            self.fingerprint = digest(self.fingerprint, self._covered)
 
-    def _read(self, *, quiet: bool) -> Iterator[list[str]]:
+    def _read(self, *, quiet: bool) -> Iterator[tuple[list[str], str]]:
+        """The texts and the source of each document that has any text."""
         for shard in self._shards:
 
             def report(line: int, why: str, place: object = shard.place) -> None:
                 if not quiet:
                     log.warning("Left out %s, line %d: %s.", place, line, why)
 
-            fields = find_fields(shard, self._fields)
-            yield from filter(any, map(fields.texts, read_records(shard, fields.keys, report)))
+            fields = fields_to_edit(shard, self._fields, self._edit)
+            for values in read_records(shard, fields.keys, report):
+                texts = fields.texts(values)
+                if any(texts):
+                    yield texts, fields.source(values)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -199,6 +210,12 @@ class Documents:
         """Before the edit."""
         self._file.seek(self._ends[index])
         return json.loads(self._file.read(self._ends[index + 1] - self._ends[index]))
+
+    def edited_texts(self, index: int) -> list[str]:
+        texts = self.texts(index)
+        if self._edit and self._covered[index]:
+            texts, _ = self._edit.apply(texts)
+        return texts
 
     @classmethod
     def for_training(
@@ -215,10 +232,7 @@ class Documents:
         self, index: int, experiment: Experiment, condition: Condition, limit: int
     ) -> list[Item]:
         """A long document becomes several windows."""
-        texts = self.texts(index)
-        if self._edit:
-            texts, _ = self._edit.apply(texts)
-        text = "\n\n".join(texts).encode(errors="replace").decode()
+        text = "\n\n".join(self.edited_texts(index)).encode(errors="replace").decode()
         ids = (
             *experiment.engine.tokenizer.encode_prompt(text),
             _end_token(experiment, of_turn=False),

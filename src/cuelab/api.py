@@ -6,6 +6,7 @@ This is the one place where a feature is registered.
 from collections.abc import Callable
 from typing import Any
 
+from cuelab.core import calls
 from cuelab.core.conditions import Condition as Condition
 from cuelab.core.conditions import Example as Example
 from cuelab.core.errors import CuelabError as CuelabError
@@ -33,6 +34,7 @@ from cuelab.evaluation.summary import Evaluation as Evaluation
 from cuelab.evaluation.tasks import load_task as load_task
 from cuelab.miniature.run import run_miniature as run_miniature
 from cuelab.report import display
+from cuelab.report.listing import list_runs as list_runs
 from cuelab.report.page.build import write_report as write_report
 from cuelab.runs import Run as Run
 from cuelab.studies.audit.draw import draw_audit as draw_audit
@@ -102,6 +104,7 @@ COMMANDS: dict[str, dict[str, Callable[..., Any]]] = {
         "audit score": score_audit,
     },
     "See results": {
+        "runs": list_runs,
         "report": write_report,
         "miniature": run_miniature,
     },
@@ -110,6 +113,10 @@ FAMILIES = {
     "corpus": "Count openings in training data, or edit it.",
     "audit": "Check a judge against people, on a blind sample.",
 }
+
+# A run's config names the command that repeats it.
+for _commands in COMMANDS.values():
+    calls.name_commands(_commands)
 
 # Results are defined in lower layers than their display.
 for _name, _method in {"_repr_html_": display.as_html, "__str__": display.as_text}.items():

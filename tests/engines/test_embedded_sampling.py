@@ -112,7 +112,7 @@ def test_rollouts_do_not_depend_on_the_batch_or_the_memory(tiny_folder, tiny_eng
     roomy = run(tiny_engine, requests)
     tight = cuelab.load_engine(tiny_folder, dtype="float32", device="cpu", memory=0.0006)
     assert run(tight, requests) == roomy
-    assert tight.runner.cache.layers.nbytes <= 600_000
+    assert tight.runner.cache.nbytes <= 600_000
     assert run(tiny_engine, requests[77:78]) == {77: roomy[77]}
     resumed = Request(requests[79].prompt, SEEDS[79], requests[79].max_tokens, roomy[79][:3], 79)
     assert run(tiny_engine, [resumed]) == {79: roomy[79]}
@@ -124,9 +124,12 @@ def test_a_budget_too_small_for_one_rollout_is_an_error(tiny_folder):
         list(engine.sample([Request((5,), 0, 400)], Sampling()))
 
 
-def drive(jobs, pages, rows, prefill):
+def drive(jobs, pages, rows, prefill, states=0):
     """Run a scheduler with a cache that stores each slot's whole prefix, and check every read."""
-    scheduler = Scheduler(iter(jobs), pages=pages, max_rows=rows, max_prefill=prefill)
+    scheduler = Scheduler(
+        iter(jobs), pages=pages, max_rows=rows, max_prefill=prefill, states=states
+    )
+    absorbed = {}  # the tokens that each recurrent state has taken in
     cache = {}
     steps = []
     while step := scheduler.step():
@@ -134,6 +137,14 @@ def drive(jobs, pages, rows, prefill):
         for source, target in batch.copies:
             cache.update({target * PAGE + i: cache.get(source * PAGE + i) for i in range(PAGE)})
         cache.update(zip(batch.slots.tolist(), batch.tokens.tolist(), strict=True))
+        absorbed.update({target: absorbed[source] for source, target in batch.state_copies})
+        absorbed.update(dict.fromkeys(batch.new_state_slots().tolist(), ()))
+        assert len({slot for *_, slot in batch.runs}) == len(batch.runs)
+        context = {}
+        for start, length, slot in batch.runs.tolist():
+            for token in range(start, start + length):
+                absorbed[slot] += (batch.tokens[token],)
+                context[token] = list(absorbed[slot])
         for row, job in readers:
             token = batch.logit_rows[row]
             table = batch.page_tables[batch.table_starts[token] :]
@@ -141,15 +152,18 @@ def drive(jobs, pages, rows, prefill):
                 cache[table[i // PAGE] * PAGE + i % PAGE] for i in range(batch.positions[token] + 1)
             ]
             assert seen == job.tokens
+            assert not states or context[token] == job.tokens
             job.append(seed_of(job.owner, len(job.tokens)) % 10 == 0)
             job.done = job.tokens_left == 0 or len(job.tokens) - job.initial_length == job.owner[1]
         steps.append(len(readers))
     assert len(scheduler.pool.ref_counts) <= pages
     assert scheduler.pool.free == pages
+    assert len(scheduler.states.ref_counts) <= states
+    assert scheduler.states.free == states
     return steps
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
     specs=st.lists(
         st.tuples(st.integers(1, 50), st.lists(st.integers(0, 1), max_size=20), st.integers(1, 70)),
@@ -159,14 +173,17 @@ def drive(jobs, pages, rows, prefill):
     spare=st.integers(0, 30),
     rows=st.integers(1, 12),
     prefill=st.integers(1, 64),
+    states=st.just(0) | st.integers(1, 16),
 )
-def test_the_scheduler_finishes_every_job_with_the_right_context(specs, spare, rows, prefill):
+def test_the_scheduler_finishes_every_job_with_the_right_context(
+    specs, spare, rows, prefill, states
+):
     prompts = [[3] * shared + own for shared, own, _ in specs]
     jobs = [
         Job(tokens=p, read_from=len(p) - 1, tokens_left=70, owner=(n, specs[n][2]))
         for n, p in enumerate(prompts)
     ]
-    drive(jobs, pages_for(max(map(len, prompts)) + 70) + spare, rows, prefill)
+    drive(jobs, pages_for(max(map(len, prompts)) + 70) + spare, rows, prefill, states)
     assert [len(job.tokens) - job.initial_length for job in jobs] == [
         length for _, _, length in specs
     ]

@@ -28,6 +28,7 @@ class Segment:
     tokens: Ids
     start: int  # the first token's position
     parent: "Segment | None"
+    is_leaf: bool = False  # it holds a completion, so no segment descends from it
 
 
 @dataclass(slots=True, kw_only=True)
@@ -128,6 +129,7 @@ def _plan_round(items: list[Item], budget: int, *, first_target: int) -> Round:
                 tokens=item.prompt[-1:] + item.completion[:-1],
                 start=len(shared),
                 parent=last_segments[shared],
+                is_leaf=True,
             )
             forward_pass.leaves.append(leaf)
             forward_pass.targets += item.completion

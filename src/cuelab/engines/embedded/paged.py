@@ -1,14 +1,14 @@
 """The fast path of sampling: every step is one forward pass over the paged KV cache.
 
 A step's tokens come from many sequences, some in prefill and some decoding, and are laid end to
-end as one row. Only attention needs to know where each sequence ends, so the model's own forward
-pass runs unchanged around cuelab's attention. Nothing declares that a model mixes positions only
-in attention, so the runner is compared with the model's own results before it is used.
+end as one row. Only attention and recurrent layers need to know where each sequence ends, so the
+model's own forward pass runs unchanged around cuelab's versions of those. Nothing declares that a
+model mixes positions nowhere else, so the runner is compared with the model's own results before it
+is used.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import psutil
@@ -17,16 +17,24 @@ from torch import Tensor
 
 from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.cpu.cache import CpuCache
+from cuelab.engines.embedded.cpu.states import CpuStates, fits_kernels
 from cuelab.engines.embedded.cpu.swaps import KernelSwaps
+from cuelab.engines.embedded.delta_rule import delta_net_forward
 from cuelab.engines.embedded.fast_path import UnsupportedModel, try_fast_path
 from cuelab.engines.embedded.hidden import states_during
-from cuelab.engines.embedded.layout import Layout, find_layout, forward_with_attention
+from cuelab.engines.embedded.layout import Attend, Layout, find_layout, forward_with_attention
 from cuelab.engines.embedded.pages import PAGE, pages_for
-from cuelab.engines.embedded.scheduler import Job, Reader, Scheduler
+from cuelab.engines.embedded.scheduler import Job, Reader, Scheduler, states_for
 from cuelab.engines.embedded.spans import Batch
 from cuelab.engines.embedded.torch_cache import TorchCache
+from cuelab.engines.embedded.torch_states import TorchStates
+from cuelab.engines.internals.delta_net import delta_nets
 from cuelab.engines.internals.torch_internals import Forwards
-from cuelab.engines.internals.transformers_internals import changed_layer_arithmetic
+from cuelab.engines.internals.transformers_internals import (
+    attention_sinks,
+    changed_layer_arithmetic,
+    tempered_modules,
+)
 
 
 class Step(NamedTuple):
@@ -45,6 +53,19 @@ def _default_cache_bytes(model: Any) -> int:
     return int(min(ample, psutil.virtual_memory().available // 3))
 
 
+def _state_slots(layout: Layout, *, cache_bytes: int, max_rows: int) -> int:
+    """Recurrent states get up to half of the budget, and the pages get the rest."""
+    if not layout.recurrent:
+        return 0
+    slots = min(states_for(max_rows), cache_bytes // 2 // layout.state_bytes())
+    if not slots:
+        raise CuelabError(
+            f"One rollout's recurrent state takes {layout.state_bytes() / 1e9:.2g} GB, and the "
+            "cache must be at least twice that. Raise --memory."
+        )
+    return slots
+
+
 class PagedRunner:
     """Runs jobs on a model and its KV cache: with the CPU `kernels`, or else torch's operations."""
 
@@ -55,33 +76,41 @@ class PagedRunner:
         self._device = model.device
         self.computed = 0  # tokens put through the model so far
         cache_bytes = cache_bytes or _default_cache_bytes(model)
+        self._layout = layout
+        self._tempered = tempered_modules(model)
+        self._max_rows = 256 if kernels else 512
+        self._max_prefill = 512 if kernels else 2048
+
+        self._slots = _state_slots(layout, cache_bytes=cache_bytes, max_rows=self._max_rows)
+        cache_bytes -= self._slots * layout.state_bytes()
+        self.states: CpuStates | TorchStates | None = None
+        if self._slots and kernels and fits_kernels(layout):
+            self.states = CpuStates(layout, slots=self._slots)
+        elif self._slots:
+            self.states = TorchStates(layout, slots=self._slots, device=model.device)
+
         self.cache: CpuCache | TorchCache
         self.swaps: KernelSwaps | None = None
         if kernels:
             self.cache = CpuCache(layout, dtype=model.dtype, cache_bytes=cache_bytes)
             self.swaps = KernelSwaps(model, self.cache)
-            self._max_rows = 256
-            self._max_prefill = 512
         else:
             self.cache = TorchCache(
                 layout, dtype=model.dtype, cache_bytes=cache_bytes, device=model.device
             )
-            self._max_rows = 512
-            self._max_prefill = 2048
 
     def run(self, jobs: Iterator[Job], *, depth: float | None = None) -> Iterator[Step]:
         """Before asking for the next step, the caller must advance each job that read this one.
 
         With a `depth`, each pass ends there, and gives hidden states [B, H] in place of logits.
         """
-        forwards: Forwards = {}
-        if self.swaps:
-            forwards = self.swaps.current()
+        forwards = self._replacements()
         scheduler = Scheduler(
             map(self._require_room, jobs),
             pages=self.cache.pages,
             max_rows=self._max_rows,
             max_prefill=self._max_prefill,
+            states=self._slots,
         )
         while scheduled := scheduler.step():
             batch, readers = scheduled
@@ -92,6 +121,16 @@ class PagedRunner:
                 output = states[batch.logit_rows]
             if readers:
                 yield Step(output, readers)
+
+    def _replacements(self) -> Forwards:
+        """For the model as it is now."""
+        forwards: Forwards = {}
+        if self.states:
+            for module, net in delta_nets(self._model).items():
+                forwards[module] = partial(delta_net_forward, net, self.states.recur)
+        if self.swaps:
+            forwards.update(self.swaps.current())
+        return forwards
 
     def _require_room(self, job: Job) -> Job:
         needed = len(job.tokens) + job.tokens_left
@@ -105,25 +144,44 @@ class PagedRunner:
     @torch.inference_mode()
     def _forward(self, batch: Batch, forwards: Forwards) -> Tensor:  # [B, V]
         self.cache.begin(batch)
+        if self.states:
+            self.states.begin(batch)
         self.computed += len(batch.tokens)
-        layer_numbers = count()
-
-        def attend(queries: Tensor, keys: Tensor, values: Tensor, **_: Any) -> Tensor:
-            return self.cache.attend(next(layer_numbers), queries, keys, values)
+        positions = torch.from_numpy(batch.positions).to(self._device)
 
         # A step that only prefills needs no logits, but the model must compute at least one row.
         logit_rows = torch.tensor(batch.logit_rows or [0], device=self._device)
         logits = forward_with_attention(
             self._model,
-            attend=attend,
+            attend=self._attention(positions),
             forwards=forwards,
+            tempered=self._tempered,
             input_ids=torch.from_numpy(batch.tokens)[None].to(self._device),
-            position_ids=torch.from_numpy(batch.positions)[None].to(self._device),
+            position_ids=positions[None],
             logits_to_keep=logit_rows,
         )
         if len(logits) != len(logit_rows):  # this model ignores `logits_to_keep`
             return logits[logit_rows]
         return logits
+
+    def _attention(self, positions: Tensor) -> Attend:
+        """For one forward pass, whose layers call it in order."""
+        layers = iter(self._layout.attention.items())
+
+        def attend(_: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+            number, layer = next(layers)
+            queries = query[0]
+            if layer.temperature:
+                queries = layer.temperature.apply(queries, positions)
+            return self.cache.attend(
+                number,
+                queries=queries.transpose(0, 1),
+                keys=key[0].transpose(0, 1),
+                values=value[0].transpose(0, 1),
+                sinks=attention_sinks(options),
+            )
+
+        return attend
 
     def matches_model(self) -> bool:
         """Compare with the model's own forward pass, on two sequences that share a prefix."""

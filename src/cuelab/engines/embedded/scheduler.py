@@ -8,12 +8,16 @@ share pages are neighbours in a batch.
 Batching is continuous and prefill is chunked: every step decodes the running branches, and spends
 a budget of prefill tokens on waiting ones. If the cache fills up, the latest branches are
 preempted, and their tokens are computed again later.
+
+With recurrent layers a branch also holds the *slot* of a state, which is shared at a split and
+copied on write, like a last page. But a state holds only the end of a sequence. So a preempted
+branch starts again from nothing, and to share its prefix it is merged with others that do.
 """
 
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +27,7 @@ from cuelab.engines.embedded.spans import Batch
 
 _FIRST_LENGTH_GUESS = 2048  # tokens to set aside for a rollout until some have finished
 _LENGTH_MARGIN = 1.5  # from then on, this many times their mean length
+_SPARE_STATES = 8  # slots that are kept for the prefixes at which waiting branches split off
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -62,6 +67,7 @@ class _Branch:
     pages: "array[int]"
     cached: int  # tokens that are in the pages
     common: int  # tokens that all the jobs have in common
+    state: int | None = None  # the slot of its recurrent state after the cached tokens
     admitted: bool = False  # rows and memory are set aside for all its jobs
     scheduled: int = 0  # tokens that the current step computes
 
@@ -80,6 +86,11 @@ class _Budget:
         self.prefill_tokens -= branch.scheduled - 1
         self.rows -= len(branch.jobs)
         self.pages -= pages_per_job * len(branch.jobs)
+
+
+def states_for(rows: int) -> int:
+    """The slots with which so many rows of a recurrent model can decode at once."""
+    return rows + _SPARE_STATES
 
 
 def _common_length(first: list[int], second: list[int], *, at_least: int = 0) -> int:
@@ -104,12 +115,21 @@ class Scheduler:
     """Plans the steps for a stream of jobs, in a KV cache of so many `pages`.
 
     About `max_rows` jobs decode at once, and a step prefills at most `max_prefill` more tokens.
+    `states` is the number of slots for recurrent states, or 0 if the model has none.
     """
 
-    def __init__(self, jobs: Iterator[Job], *, pages: int, max_rows: int, max_prefill: int) -> None:
+    def __init__(
+        self, jobs: Iterator[Job], *, pages: int, max_rows: int, max_prefill: int, states: int = 0
+    ) -> None:
         self.pool = PagePool(pages)
+        self.states = PagePool(states)
+        self._is_recurrent = states > 0
+        self._has_restarted = False  # whether the last step made a branch start again
         self._incoming = jobs
+        self._jobs_at_a_time = 4 * max_rows
         self._max_rows = max_rows
+        if states:
+            self._max_rows = min(max_rows, states - min(_SPARE_STATES, states // 4))
         self._max_prefill = max_prefill
         self._branches: list[_Branch] = []
         self._unfinished_jobs = 0
@@ -122,6 +142,8 @@ class Scheduler:
         for branch in self._branches:
             advanced += self._advance(branch)
         self._branches = advanced
+        if self._has_restarted:
+            self._merge_restarted()
         self._take_new_jobs()
         if not self._branches:
             return None
@@ -130,12 +152,26 @@ class Scheduler:
 
     def _take_new_jobs(self) -> None:
         """Jobs are taken many at a time, so that those with a common prefix meet in one branch."""
-        if self._unfinished_jobs >= 2 * self._max_rows:
+        if self._unfinished_jobs >= self._jobs_at_a_time // 2:
             return
-        jobs = list(islice(self._incoming, 4 * self._max_rows))
+        jobs = list(islice(self._incoming, self._jobs_at_a_time))
         if jobs:
             self._unfinished_jobs += len(jobs)
-            self._branches += self._split(_Branch(jobs=jobs, pages=array("q"), cached=0, common=0))
+            self._branches += self._new_branches(jobs)
+
+    def _new_branches(self, jobs: list[Job]) -> list[_Branch]:
+        return self._split(_Branch(jobs=jobs, pages=array("q"), cached=0, common=0))
+
+    def _merge_restarted(self) -> None:
+        """Neighbours with nothing cached are sorted into branches afresh."""
+        merged: list[_Branch] = []
+        for is_empty, neighbours in groupby(self._branches, key=lambda branch: branch.cached == 0):
+            if is_empty:
+                merged += self._new_branches([job for branch in neighbours for job in branch.jobs])
+            else:
+                merged += neighbours
+        self._branches = merged
+        self._has_restarted = False
 
     def _advance(self, branch: _Branch) -> list[_Branch]:
         """What a branch becomes after the last step: itself, several branches, or none."""
@@ -176,16 +212,30 @@ class Scheduler:
                 pages=branch.pages[:],
                 cached=branch.cached,
                 common=common,
+                state=branch.state,
                 admitted=branch.admitted,
             )
             parts.append(part)
 
-        # The first part takes over the branch's own hold on the pages.
+        # The first part takes over the branch's own hold on the pages and the state.
         for _ in parts[1:]:
             self.pool.share(branch.pages)
+            if branch.state is not None:
+                self.states.share([branch.state])
         if not parts:
-            self.pool.release(branch.pages)
+            self._release(branch)
         return parts
+
+    def _release(self, branch: _Branch) -> None:
+        """Give up all that a branch holds."""
+        self.pool.release(branch.pages)
+        if branch.state is not None:
+            self.states.release([branch.state])
+        branch.pages = array("q")
+        branch.state = None
+        branch.cached = 0
+        branch.scheduled = 0
+        branch.admitted = False
 
     def _schedule(self) -> None:
         """Schedule tokens for the admitted branches, and then for as many waiting ones as fit."""
@@ -205,7 +255,7 @@ class Scheduler:
                 continue
             if budget.rows <= 0 or budget.prefill_tokens == 0:
                 break
-            if index > 0 and branch.common - branch.cached > PAGE:
+            if index > 0 and branch.common - branch.cached > PAGE and not self._is_recurrent:
                 self._reuse_prefix(branch, neighbour=self._branches[index - 1])
             pages_per_job = _expected_pages(branch, expected_length)
             others_are_running = budget.rows < self._max_rows
@@ -243,6 +293,28 @@ class Scheduler:
                     victim.scheduled = 0
                     victim.admitted = False
 
+    def _restart(self, victims: list[_Branch], *, room_for: _Branch) -> None:
+        """Like `_preempt`, for branches with recurrent states, which keep all or nothing."""
+        for release_shared in (False, True):
+            for victim in reversed(victims):
+                if self._fits(room_for):
+                    return
+                if victim.state is not None and (release_shared or self._owns_state(victim)):
+                    self._release(victim)
+                    self._has_restarted = True
+
+    def _owns_state(self, branch: _Branch) -> bool:
+        return branch.state is not None and self.states.ref_counts[branch.state] == 1
+
+    def _needs_state(self, branch: _Branch) -> bool:
+        return self._is_recurrent and not self._owns_state(branch)
+
+    def _lacks_state(self, branch: _Branch) -> bool:
+        return self._needs_state(branch) and not self.states.free
+
+    def _fits(self, branch: _Branch) -> bool:
+        return not self._lacks_state(branch) and self.pool.free >= self._pages_needed(branch)
+
     def _must_copy_last_page(self, branch: _Branch) -> bool:
         """Whether the branch would write into a page that others hold too."""
         is_partly_filled = branch.cached % PAGE > 0
@@ -254,18 +326,33 @@ class Scheduler:
             needed += 1
         return needed
 
-    def _allocate(self, index: int, copies: list[tuple[int, int]]) -> bool:
-        """Find pages for a branch's scheduled tokens, and say whether there were enough.
-
-        A shared page is copied on write, and the copy that this needs is added to `copies`.
-        """
+    def _make_room(self, index: int) -> bool:
+        """Free what a branch's scheduled tokens need, and say whether there is enough."""
         branch = self._branches[index]
-        if self.pool.free < self._pages_needed(branch):
-            idle = [other for other in self._branches[:index] if not other.scheduled]
-            later = self._branches[index + 1 :]
-            self._preempt(idle + later, pages_needed=self._pages_needed(branch))
-            if self.pool.free < self._pages_needed(branch):
-                return False
+        if self._fits(branch):
+            return True
+        running = (other for other in self._branches if other.scheduled)
+        if self._lacks_state(branch) and any(map(self._owns_state, running)):
+            return False  # waiting for one of them to finish costs less than computing it again
+
+        idle = [other for other in self._branches[:index] if not other.scheduled]
+        victims = idle + self._branches[index + 1 :]
+        if self._is_recurrent:
+            self._restart(victims, room_for=branch)
+        else:
+            self._preempt(victims, pages_needed=self._pages_needed(branch))
+        return self._fits(branch)
+
+    def _allocate(
+        self, branch: _Branch, *, copies: list[tuple[int, int]], state_copies: list[tuple[int, int]]
+    ) -> None:
+        """What is shared is copied on write, and the copies that this needs are listed."""
+        if self._needs_state(branch):
+            shared_state = branch.state
+            branch.state = self.states.take()
+            if shared_state is not None:
+                self.states.release([shared_state])
+                state_copies.append((shared_state, branch.state))
 
         if self._must_copy_last_page(branch):
             shared = branch.pages[-1]
@@ -275,7 +362,6 @@ class Scheduler:
             copies.append((shared, private))
         while len(branch.pages) * PAGE < branch.cached + branch.scheduled:
             branch.pages.append(self.pool.take())
-        return True
 
     def _build_batch(self) -> tuple[Batch, list[Reader]]:
         tokens: list[int] = []
@@ -285,6 +371,8 @@ class Scheduler:
         copies: list[tuple[int, int]] = []
         logit_rows: list[int] = []
         readers: list[Reader] = []
+        runs: list[tuple[int, int, int]] = []
+        state_copies: list[tuple[int, int]] = []
         ref_counts = self.pool.ref_counts
 
         for index, branch in enumerate(self._branches):
@@ -293,9 +381,13 @@ class Scheduler:
             start = branch.cached
             end = start + branch.scheduled
             has_room = end <= len(branch.pages) * PAGE and ref_counts[branch.pages[-1]] == 1
-            if not has_room and not self._allocate(index, copies):
-                branch.scheduled = 0
-                continue
+            if not has_room or self._needs_state(branch):
+                if not self._make_room(index):
+                    branch.scheduled = 0
+                    continue
+                self._allocate(branch, copies=copies, state_copies=state_copies)
+            if branch.state is not None:
+                runs.append((len(tokens), branch.scheduled, branch.state))
 
             first_read = min([job.read_from for job in branch.jobs])
             for position in range(max(start, first_read), end):
@@ -321,5 +413,7 @@ class Scheduler:
             slots=page_of_token * PAGE + position_array % PAGE,
             copies=copies,
             logit_rows=logit_rows,
+            runs=np.array(runs, np.int64).reshape(-1, 3),
+            state_copies=state_copies,
         )
         return batch, readers

@@ -10,6 +10,7 @@ import numpy as np
 
 from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.simd import kernel
+from cuelab.engines.embedded.layout import Window
 from cuelab.engines.embedded.pages import PAGE
 
 # The columns of an array of spans.
@@ -19,6 +20,11 @@ FIRST_PAGE = 2  # counted from the start of the tokens' sequences
 PAGE_COUNT = 3
 TABLE_OFFSET = 4  # where the ids of these pages start in `Batch.page_tables`
 _COLUMNS = 5
+
+# The columns of an array of runs. A *run* is one sequence's tokens in a step.
+RUN_START = 0
+RUN_LENGTH = 1
+RUN_SLOT = 2  # of the sequence's recurrent state
 
 
 @kernel
@@ -83,13 +89,20 @@ class Batch:
     slots: Array  # [T]: where each token is stored, as page id * PAGE + offset
     copies: list[tuple[int, int]]  # pages to copy, from and to, before anything is written
     logit_rows: list[int]  # the tokens whose logits are needed
+    runs: Array  # [sequences, 3], with the columns above; empty if no layer is recurrent
+    state_copies: list[tuple[int, int]]  # like `copies`, for the slots of recurrent states
 
-    def visible(self, window: int | None) -> Array:
+    def new_state_slots(self) -> Array:
+        """Those of the sequences that start in this step. They are cleared after the copies."""
+        is_new = self.positions[self.runs[:, RUN_START]] == 0
+        return self.runs[is_new, RUN_SLOT]
+
+    def visible(self, window: Window | None) -> Array:
         """[T, 2]: the first and last position that each token attends to."""
         visible = np.zeros((len(self.positions), 2), np.int64)
         visible[:, 1] = self.positions
         if window:
-            visible[:, 0] = np.maximum(self.positions - window + 1, 0)
+            visible[:, 0] = window.first_visible(self.positions)
         return visible
 
     def spans(self, visible: Array, tile_size: int) -> Array:

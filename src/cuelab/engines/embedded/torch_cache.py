@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cuelab.engines.embedded.cpu.buffers import Array, round_up
-from cuelab.engines.embedded.layout import Layout
+from cuelab.engines.embedded.layout import AttentionLayer, Layout, Window
 from cuelab.engines.embedded.pages import PAGE
 from cuelab.engines.embedded.spans import (
     END_TOKEN,
@@ -28,6 +28,7 @@ from cuelab.engines.internals.torch_internals import (
     check_attention_with_logsumexp,
 )
 
+_ALIGNMENT = 8  # features; the fused kernels need this
 _MAX_SPAN_TOKENS = 256
 _MAX_GATHER_BYTES = 2**29  # of keys that are copied out of the cache for one call
 
@@ -56,16 +57,20 @@ class TorchCache:
     ) -> None:
         check_attention_with_logsumexp(dtype, device)
         self.layout = layout
-        self._padded_dim = round_up(layout.head_dim, 8)  # the fused kernels need this alignment
-        self._key_bytes_per_page = PAGE * layout.kv_heads * self._padded_dim * dtype.itemsize
-        self.pages = cache_bytes // (2 * layout.layers * self._key_bytes_per_page)
-        # The second axis holds the keys, and then the values.
-        shape = (layout.layers, 2, self.pages, PAGE, layout.kv_heads, self._padded_dim)
-        self._store = torch.zeros(shape, dtype=dtype, device=device)
-        self._plans: dict[int | None, list[_PaddedSpans]] = {}  # for this step, by window
+        self._dtype = dtype
+        self._device = device
+        self.pages = cache_bytes // (PAGE * layout.kv_bytes_per_token(dtype, alignment=_ALIGNMENT))
+        self._stores: dict[int, Tensor] = {}
+        for number, layer in layout.stored.items():
+            # The first axis holds the keys, and then the values.
+            shape = (2, self.pages, PAGE, layer.kv_heads, round_up(layer.head_dim, _ALIGNMENT))
+            self._stores[number] = torch.zeros(shape, dtype=dtype, device=device)
+        self._plans: dict[
+            tuple[Window | None, int, int, int], list[_PaddedSpans]
+        ] = {}  # this step's
 
     def _to_device(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._store.device)
+        return torch.from_numpy(values).to(self._device)
 
     def begin(self, batch: Batch) -> None:
         self._batch = batch
@@ -73,28 +78,31 @@ class TorchCache:
         self._plans.clear()
         if batch.copies:
             sources, targets = self._to_device(np.array(batch.copies)).T
-            for layer in self._store:
-                layer[:, targets] = layer[:, sources]
+            for store in self._stores.values():
+                store[:, targets] = store[:, sources]
 
-    def _plan(self, window: int | None) -> list[_PaddedSpans]:
-        """This step's calls, which all the layers with the same window share."""
-        if window in self._plans:
-            return self._plans[window]
-        visible = self._batch.visible(window)
+    def _plan(self, layer: AttentionLayer) -> list[_PaddedSpans]:
+        """This step's calls, which all the layers with the same window and heads share."""
+        kind = (layer.window, layer.kv_heads, layer.group_size, layer.head_dim)
+        if kind in self._plans:
+            return self._plans[kind]
+        key_bytes_per_page = PAGE * layer.kv_heads * layer.head_dim * self._dtype.itemsize
+        visible = self._batch.visible(layer.window)
         visible_on_device = self._to_device(visible)
         spans = self._batch.spans(visible, _MAX_SPAN_TOKENS)
         classes = _size_classes(spans)
         plan = []
         for size_class in np.unique(classes):
             similar = spans[classes == size_class]
-            bytes_per_span = int(similar[:, PAGE_COUNT].max()) * self._key_bytes_per_page
+            bytes_per_span = int(similar[:, PAGE_COUNT].max()) * key_bytes_per_page
             spans_per_call = max(1, _MAX_GATHER_BYTES // bytes_per_span)
             for start in range(0, len(similar), spans_per_call):
-                plan.append(self._pad(similar[start : start + spans_per_call], visible_on_device))
-        self._plans[window] = plan
+                together = similar[start : start + spans_per_call]
+                plan.append(self._pad(together, visible_on_device, layer.group_size))
+        self._plans[kind] = plan
         return plan
 
-    def _pad(self, spans: Array, visible: Tensor) -> _PaddedSpans:
+    def _pad(self, spans: Array, visible: Tensor, group_size: int) -> _PaddedSpans:
         first_token = spans[:, FIRST_TOKEN, None]  # [S, 1], like the next four
         end_token = spans[:, END_TOKEN, None]
         first_page = spans[:, FIRST_PAGE, None]
@@ -111,23 +119,27 @@ class TorchCache:
         key_positions = (self._to_device(first_page * PAGE) + offsets)[:, None]  # [S, 1, N * PAGE]
         is_real_key = (offsets < self._to_device(page_count * PAGE))[:, None]  # [S, 1, N * PAGE]
         seen = (key_positions >= bounds[..., :1]) & (key_positions <= bounds[..., 1:]) & is_real_key
-        bias = self._store.new_zeros(seen.shape).masked_fill_(~seen, -torch.inf)  # [S, R, N * PAGE]
+        bias = torch.zeros_like(seen, dtype=self._dtype)  # [S, R, N * PAGE]
+        bias.masked_fill_(~seen, -torch.inf)
 
         spare_row = len(visible)
         return _PaddedSpans(
             tokens=self._to_device(np.where(tokens < end_token, tokens, spare_row)),
             pages=self._to_device(pages),
-            bias=bias.repeat_interleave(self.layout.group_size, dim=1)[:, None],
+            bias=bias.repeat_interleave(group_size, dim=1)[:, None],
         )
 
-    def attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def attend(
+        self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, sinks: Tensor | None
+    ) -> Tensor:
         """Store keys and values [T, KV, D], and return the attention of queries [T, KV * G, D]."""
-        layout = self.layout
-        store = self._store[layer]  # [2, pages, PAGE, KV, D]
-        extra_features = self._padded_dim - layout.head_dim
-        keys_and_values = pad(torch.stack([keys, values]), (0, extra_features))
-        store.flatten(1, 2)[:, self._slots] = keys_and_values.to(store.dtype)
+        layout = self.layout.attention[layer]
+        store = self._stores[layout.stored_by]  # [2, pages, PAGE, KV, D]
+        if layout.stored_by == layer:
+            for plane, heads in zip(store.flatten(1, 2), (keys, values), strict=True):
+                plane[self._slots, :, : heads.shape[-1]] = heads.to(store.dtype)
 
+        extra_features = store.shape[-1] - queries.shape[-1]
         grouped = pad(queries.to(store.dtype), (0, extra_features, 0, 0, 0, 1))  # the spare row
         grouped = grouped.unflatten(1, (layout.kv_heads, layout.group_size))  # [T + 1, KV, G, D]
 
@@ -137,14 +149,14 @@ class TorchCache:
         tokens = []
         outputs = []
         logsumexps = []
-        for spans in self._plan(layout.windows[layer]):
+        for spans in self._plan(layout):
             gathered = store[:, spans.pages].flatten(2, 3).transpose(2, 3)  # [2, S, KV, N*PAGE, D]
             output, logsumexp = attention_with_logsumexp(
                 queries=grouped[spans.tokens].transpose(1, 2).flatten(2, 3),  # [S, KV, R * G, D]
                 keys=gathered[0],
                 values=gathered[1],
                 bias=spans.bias,
-                scale=layout.scales[layer],
+                scale=layout.scale,
             )
             tokens.append(spans.tokens.flatten())
             outputs.append(by_token(output))
@@ -155,8 +167,9 @@ class TorchCache:
             outputs=torch.cat(outputs),
             logsumexps=torch.cat(logsumexps).float(),
             rows=len(grouped),
+            sinks=sinks,
         )
-        return merged[:-1, ..., : layout.head_dim].flatten(1, 2).to(queries.dtype)
+        return merged[:-1, ..., : values.shape[-1]].flatten(1, 2).to(queries.dtype)
 
 
 def _merge_partial_results(
@@ -165,12 +178,15 @@ def _merge_partial_results(
     outputs: Tensor,  # [M, KV, G, D]
     logsumexps: Tensor,  # [M, KV, G]
     rows: int,
+    sinks: Tensor | None,  # [KV * G]
 ) -> Tensor:  # [rows, KV, G, D]
     """Average each token's partial results, each weighted by its share of the whole softmax."""
     largest = logsumexps.new_full((rows, *logsumexps.shape[1:]), -torch.inf)
     largest.scatter_reduce_(0, tokens[:, None, None].expand_as(logsumexps), logsumexps, "amax")
     weights = (logsumexps - largest[tokens]).exp()  # [M, KV, G]
     total_weights = torch.zeros_like(largest).index_add_(0, tokens, weights)
+    if sinks is not None:
+        total_weights += (sinks.float().view(largest.shape[1:]) - largest).exp()
     sums = logsumexps.new_zeros((rows, *outputs.shape[1:]))
     sums.index_add_(0, tokens, outputs * weights[..., None])
     return sums / total_weights[..., None]

@@ -1,11 +1,13 @@
 """Choose a device and a precision, and load a model's weights there."""
 
+import copy
 from typing import Any
 
 import torch
 
 from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.cpu.simd import HAS_BF16
+from cuelab.engines.internals.transformers_internals import model_class
 from cuelab.engines.source import ModelSource, loading
 
 
@@ -46,12 +48,16 @@ def without_peft(model: Any) -> Any:
     return model
 
 
+def empty_model(config: Any) -> Any:
+    """The model that `load_weights` gives, on torch's meta device: its shapes and no data."""
+    with torch.device("meta"):
+        return model_class(config).from_config(copy.deepcopy(config))
+
+
 def load_weights(source: ModelSource, dtype: torch.dtype, device: torch.device) -> Any:
     """The transformers model, in evaluation mode, with the source's adapter if it has one."""
-    from transformers import AutoModelForCausalLM
-
     with loading(f"the weights of {source.name}"):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = model_class(source.config).from_pretrained(
             source.name,
             revision=source.commit,
             dtype=dtype,

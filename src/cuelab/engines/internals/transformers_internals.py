@@ -6,14 +6,19 @@ dropout on.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 
 from cuelab.engines.internals.interface import BrokenInterface, PrivateInterface, name_and_version
 
@@ -23,10 +28,17 @@ _ATTENTION_CALL = PrivateInterface("transformers", "the way a layer calls its at
 _BACKEND_FLAG = PrivateInterface("transformers", "PreTrainedModel.is_backend_compatible")
 _LAYER_ARGUMENTS = PrivateInterface("transformers", "a decoder layer's position_embeddings")
 _CHECKPOINTING = PrivateInterface("transformers", "GradientCheckpointingLayer")
+_QUERY_TEMPERATURE = PrivateInterface("transformers", "Llama4TextAttention.attn_temperature_tuning")
 _LORA_LAYER = PrivateInterface("peft", "peft.tuners.lora.Linear")
 
-# With any of these options, attention is more than a softmax of scaled dot products.
-_SPECIAL_OPTIONS = ("softcap", "s_aux", "sinks", "position_bias", "alibi")
+# With any of these options, attention is more than a softmax of scaled dot products and a sink.
+_SPECIAL_OPTIONS = ("softcap", "sinks", "position_bias", "alibi")
+
+# Models for images and text that are causal language models when they are given only text, and
+# that transformers has no causal class for.
+_TEXT_MODEL_INSIDE = {"mistral3", "qwen3_vl", "qwen3_vl_moe"}
+# These call the `AttentionInterface` in the usual way, although their classes do not say so.
+_UNDECLARED_BACKENDS = {"qwen3_5_text", "qwen3_5_moe_text"}
 
 # The class of the decoder layer, for each model type whose layers compute what Llama's do.
 _LLAMA_STYLE_LAYERS = {
@@ -34,8 +46,16 @@ _LLAMA_STYLE_LAYERS = {
     "mistral": "MistralDecoderLayer",
     "qwen2": "Qwen2DecoderLayer",
     "qwen3": "Qwen3DecoderLayer",
+    "qwen3_vl": "Qwen3VLTextDecoderLayer",
     "smollm3": "SmolLM3DecoderLayer",
 }
+
+
+def model_class(config: Any) -> Any:
+    """The auto class that loads a model with this config, to be given text."""
+    if config.model_type in _TEXT_MODEL_INSIDE:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def is_decoder_only(config: Any) -> bool:
@@ -45,6 +65,8 @@ def is_decoder_only(config: Any) -> bool:
             MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
             MODEL_FOR_MASKED_LM_MAPPING_NAMES,
         )
+    if config.model_type in _TEXT_MODEL_INSIDE:
+        return True
     if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return False
     if getattr(config, "is_encoder_decoder", False):
@@ -58,6 +80,8 @@ def is_decoder_only(config: Any) -> bool:
 
 
 def supports_custom_attention(model: Any) -> bool:
+    if model.config.get_text_config().model_type in _UNDECLARED_BACKENDS:
+        return True
     with _BACKEND_FLAG.guard():
         return bool(model.is_backend_compatible())
 
@@ -86,7 +110,7 @@ class AttentionOptions:
 
     window: int | None
     scale: float
-    is_plain: bool  # it asks for no soft cap, sink or bias
+    is_plain: bool  # it asks for no soft cap or bias
 
 
 def read_attention_options(
@@ -97,6 +121,53 @@ def read_attention_options(
         scale=float(options.get("scaling") or head_dim**-0.5),
         is_plain=all(options.get(name) is None for name in _SPECIAL_OPTIONS),
     )
+
+
+def attention_sinks(options: Mapping[str, Any]) -> Tensor | None:
+    """[query heads]: a score that joins each head's softmax and has no value, as in gpt-oss."""
+    return options.get("s_aux")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueryTemperature:
+    """Llama 4's factor on the queries of its layers without RoPE, which grows with the position.
+
+    The module takes a token's place in its row for its position. That is wrong where sequences lie
+    end to end, so cuelab turns it off and applies the factor itself.
+    """
+
+    interval: float  # tokens for which the factor stays the same
+    strength: float
+
+    def apply(self, queries: Tensor, positions: Tensor) -> Tensor:  # [heads, T, D] and [T]
+        intervals = ((positions.float() + 1) / self.interval).floor()
+        return (queries * (intervals.log1p() * self.strength + 1)[:, None]).to(queries.dtype)
+
+
+def query_temperature(module: Any) -> QueryTemperature | None:
+    is_llama_4 = any(kind.__name__ == "Llama4TextAttention" for kind in type(module).__mro__)
+    if not is_llama_4:
+        return None
+    with _QUERY_TEMPERATURE.guard():
+        if module.use_rope or not module.attn_temperature_tuning:
+            return None
+        return QueryTemperature(interval=module.floor_scale, strength=module.attn_scale)
+
+
+def tempered_modules(model: Any) -> list[nn.Module]:
+    """The attention modules that have a `QueryTemperature`."""
+    return [module for module in model.modules() if query_temperature(module)]
+
+
+@contextmanager
+def without_query_temperature(tempered: Sequence[Any]) -> Iterator[None]:
+    try:
+        for module in tempered:
+            module.attn_temperature_tuning = False
+        yield
+    finally:
+        for module in tempered:
+            module.attn_temperature_tuning = True
 
 
 def layer_index(attention_module: Any) -> int | None:
@@ -114,7 +185,7 @@ def check_custom_attention() -> None:
         read = read_attention_options(options, default_window=None, head_dim=query.shape[-1])
         expectations = {
             "it passes a mask": attention_mask is None,
-            "it asks for a soft cap, a sink or a bias": read.is_plain,
+            "it asks for a soft cap or a bias": read.is_plain,
             "queries are not [batch, heads, tokens, features]": query.shape == (1, 2, 3, 8),
             "keys are not [batch, KV heads, tokens, features]": key.shape == (1, 1, 3, 8),
             "the module has no layer_idx": layer_index(module) == 0,

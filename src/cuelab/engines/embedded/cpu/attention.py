@@ -215,8 +215,8 @@ def _multiply_keys(
 
 
 @kernel
-def _softmax(scores: Any, weights: Any, first: int, last: int, scale: float) -> float:
-    """Write one row's unnormalised weights, and return their sum.
+def _softmax(scores: Any, weights: Any, first: int, last: int, scale: float, sink: float) -> float:
+    """Write one row's unnormalised weights, and return their sum with the sink's weight.
 
     Only the columns from `first` to `last` count. The others get weight 0, up to the end of the
     page that holds `last`.
@@ -235,14 +235,17 @@ def _softmax(scores: Any, weights: Any, first: int, last: int, scale: float) -> 
     lane_maxima = simd.fill(-np.inf)
     for column in range(first_vector, last_vector + 1, LANES):
         lane_maxima = simd.maximum(lane_maxima, load(scores, column))
-    largest = simd.fill(simd.reduce_max(lane_maxima))
+    largest = simd.reduce_max(lane_maxima)
 
     sums = simd.fill(0.0)
     for column in range(first_vector, last_vector + 1, LANES):
         weight = simd.exp2((load(scores, column) - largest) * scale)
         store(weights, column, weight)
         sums = sums + weight
-    return simd.reduce_sum(sums)
+    total = simd.reduce_sum(sums)
+    if sink > -np.inf:
+        total += np.float32(np.exp2(sink * simd.LOG2_E - largest * scale))
+    return total
 
 
 @kernel
@@ -311,6 +314,7 @@ def _attend_part(
     visible: Array,
     tile_size: int,
     scale: float,
+    sinks: Array,
     out: Array,
     scores: Array,
     weights: Array,
@@ -375,12 +379,16 @@ def _attend_part(
         for row in range((end_token - first_token) * group_size):
             token = first_token + row // group_size
             _prefetch_next(ring, page_bytes)
+            sink = -np.inf
+            if sinks.size:
+                sink = sinks[head * group_size + row % group_size]
             normalisers[row] = 1 / _softmax(
                 scores=at(pointer(scores), row * stride),
                 weights=at(pointer(weights), row * stride),
                 first=visible[token, 0] - first_page * PAGE,
                 last=visible[token, 1] - first_page * PAGE,
                 scale=scale,
+                sink=sink,
             )
             for feature in range(0, sums_stride, LANES):
                 store(pointer(sums), row * sums_stride + feature, simd.fill(0.0))
@@ -415,6 +423,7 @@ def attend(
     visible: Array,  # [T, 2]: the first and last position that each token attends to
     tile_size: int,
     scale: float,  # includes log2(e)
+    sinks: Array,  # [KV * G], or empty
     out: Array,  # [T, KV * G * D]
     scores: Array,  # [threads, tile_size * G, columns]: scratch space
     weights: Array,  # the same, in the cache's precision
@@ -429,6 +438,7 @@ def attend(
             visible=visible,
             tile_size=tile_size,
             scale=scale,
+            sinks=sinks,
             out=out,
             scores=scores[thread],
             weights=weights[thread],

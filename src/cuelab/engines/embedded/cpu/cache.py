@@ -1,7 +1,7 @@
 """The paged KV cache on the CPU, and the calls into its attention kernel.
 
-How a step's tokens share pages is the same in every layer with the same window. So it is worked
-out once in each step, as a plan that those layers all use.
+How a step's tokens share pages is the same in every layer with the same window and heads. So it is
+worked out once in each step, as a plan that those layers all use.
 """
 
 import math
@@ -23,12 +23,13 @@ from cuelab.engines.embedded.cpu.buffers import (
     round_up,
 )
 from cuelab.engines.embedded.cpu.multiply import WIDTH
-from cuelab.engines.embedded.layout import Layout
+from cuelab.engines.embedded.layout import AttentionLayer, Layout, Window
 from cuelab.engines.embedded.pages import PAGE
 from cuelab.engines.embedded.spans import Batch
 
 _MAX_QUERIES_PER_TILE = 48
 _MIN_ITEMS_PER_THREAD = 4
+_NO_SINKS = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,29 +52,38 @@ class CpuCache:
         self.array_dtype = ARRAY_DTYPES[dtype]
         self.scratch = Scratch()
         self._dtype = dtype
-        self._padded_dim = round_up(layout.head_dim, simd.LANES)
-        planes = (layout.layers, layout.kv_heads, 2)  # of keys, and of values
-        page_size = PAGE * self._padded_dim
-        self.pages = cache_bytes // (math.prod(planes) * page_size * dtype.itemsize)
-        self.layers = aligned_zeros((*planes, self.pages, page_size), self.array_dtype)
-        self._plans: dict[int | None, _Plan] = {}  # for this step, by window
+        self.pages = cache_bytes // (PAGE * layout.kv_bytes_per_token(dtype, alignment=simd.LANES))
+        self._stores: dict[int, Array] = {}
+        for number, layer in layout.stored.items():
+            page_size = PAGE * round_up(layer.head_dim, simd.LANES)
+            shape = (layer.kv_heads, 2, self.pages, page_size)  # a plane of keys, and one of values
+            self._stores[number] = aligned_zeros(shape, self.array_dtype)
+        self._plans: dict[tuple[Window | None, int, int], _Plan] = {}  # for this step
+
+    @property
+    def nbytes(self) -> int:
+        return sum(store.nbytes for store in self._stores.values())
+
+    def store(self, layer: int) -> Array:  # [KV, 2, pages, PAGE * D]
+        return self._stores[self.layout.attention[layer].stored_by]
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
         self._plans.clear()
-        for source, target in batch.copies:
-            self.layers[..., target, :] = self.layers[..., source, :]
+        if batch.copies:
+            sources, targets = np.array(batch.copies).T
+            for store in self._stores.values():
+                store[:, :, targets] = store[:, :, sources]
 
-    def _make_plan(self, window: int | None) -> _Plan:
-        layout = self.layout
+    def _make_plan(self, layer: AttentionLayer) -> _Plan:
         tokens = len(self.batch.tokens)
         threads = simd.threads()
         # Large tiles share more pages, and small ones keep every thread busy.
-        largest_tile = _MAX_QUERIES_PER_TILE // layout.group_size
-        balanced_tile = tokens * layout.kv_heads // threads // _MIN_ITEMS_PER_THREAD
+        largest_tile = _MAX_QUERIES_PER_TILE // layer.group_size
+        balanced_tile = tokens * layer.kv_heads // threads // _MIN_ITEMS_PER_THREAD
         tile_size = max(1, min(largest_tile, balanced_tile))
 
-        visible = self.batch.visible(window)
+        visible = self.batch.visible(layer.window)
         blocks, tile_starts = attention.plan_blocks(
             spans=self.batch.spans(visible, tile_size),
             page_tables=self.batch.page_tables,
@@ -89,25 +99,27 @@ class CpuCache:
             visible=visible,
             tile_size=tile_size,
             threads=threads,
-            scores_shape=(threads, tile_size * layout.group_size, columns),
+            scores_shape=(threads, tile_size * layer.group_size, columns),
         )
 
-    def attend_stored(self, layer: int, queries: Array) -> Array:
+    def attend_stored(self, layer: int, queries: Array, sinks: Array = _NO_SINKS) -> Array:
         """From queries [KV, T, G, D] to [T, KV * G * D], once this step's keys are in the cache."""
-        window = self.layout.windows[layer]
-        if window not in self._plans:
-            self._plans[window] = self._make_plan(window)
-        plan = self._plans[window]
+        settings = self.layout.attention[layer]
+        kind = (settings.window, settings.kv_heads, settings.group_size)
+        if kind not in self._plans:
+            self._plans[kind] = self._make_plan(settings)
+        plan = self._plans[kind]
         kv_heads, tokens, group_size, head_dim = queries.shape
         out = self.scratch("attended", (tokens, kv_heads * group_size * head_dim), self.array_dtype)
         attention.attend(
             queries=queries,
-            cache=self.layers[layer],
+            cache=self.store(layer),
             blocks=plan.blocks,
             tile_starts=plan.tile_starts,
             visible=plan.visible,
             tile_size=plan.tile_size,
-            scale=self.layout.scales[layer] * simd.LOG2_E,
+            scale=settings.scale * simd.LOG2_E,
+            sinks=sinks,
             out=out,
             scores=self.scratch("scores", plan.scores_shape),
             weights=self.scratch("weights", plan.scores_shape, self.array_dtype),
@@ -115,21 +127,27 @@ class CpuCache:
         )
         return out
 
-    def attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def attend(
+        self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, sinks: Tensor | None
+    ) -> Tensor:
         """Store keys and values [T, KV, D], and return the attention of queries [T, KV * G, D]."""
-        attention.write_tokens(
-            keys=self._for_kernel(keys),
-            values=self._for_kernel(values),
-            slots=self.batch.slots,
-            cache=self.layers[layer],
-        )
-        grouped = queries.unflatten(1, (self.layout.kv_heads, -1)).transpose(0, 1)  # [KV, T, G, D]
-        attended = as_tensor(self.attend_stored(layer, self._for_kernel(grouped)))
-        by_head = attended.unflatten(1, (-1, self._padded_dim))[..., : self.layout.head_dim]
+        settings = self.layout.attention[layer]
+        padded_dim = round_up(settings.head_dim, simd.LANES)
+        if settings.stored_by == layer:
+            attention.write_tokens(
+                keys=self._for_kernel(keys, padded_dim),
+                values=self._for_kernel(values, padded_dim),
+                slots=self.batch.slots,
+                cache=self.store(layer),
+            )
+        grouped = queries.unflatten(1, (settings.kv_heads, -1)).transpose(0, 1)  # [KV, T, G, D]
+        sink_array = _NO_SINKS if sinks is None else as_array(sinks.float())
+        attended = self.attend_stored(layer, self._for_kernel(grouped, padded_dim), sink_array)
+        by_head = as_tensor(attended).unflatten(1, (-1, padded_dim))[..., : values.shape[-1]]
         return by_head.to(queries.dtype, copy=True)  # the next layer overwrites the buffer
 
-    def _for_kernel(self, heads: Tensor) -> Array:
+    def _for_kernel(self, heads: Tensor, padded_dim: int) -> Array:
         """In the cache's precision, with the features padded to whole vectors."""
-        if heads.shape[-1] < self._padded_dim:
-            heads = pad(heads, (0, self._padded_dim - heads.shape[-1]))
+        if heads.shape[-1] < padded_dim:
+            heads = pad(heads, (0, padded_dim - heads.shape[-1]))
         return as_array(heads.to(self._dtype))

@@ -193,7 +193,7 @@ class FusedLayer:
 
     def __call__(self, hidden_states: Tensor, *_: Any, **arguments: Any) -> Tensor:  # [1, T, H]
         cache = self._cache
-        layout = cache.layout
+        layout = cache.layout.attention[self._index]
         hidden = hidden_states.float().contiguous().numpy()[0]  # [T, H]
         tokens = len(hidden)
         result = torch.empty(hidden_states.shape, dtype=torch.float32)
@@ -212,7 +212,7 @@ class FusedLayer:
             rotary=self._rotary.convert(cos, sin, uses_rope=self._uses_rope),
             slots=cache.batch.slots,
             queries=queries,
-            cache=cache.layers[self._index],
+            cache=cache.store(self._index),
             threads=self._threads,
         )
         attended = cache.attend_stored(self._index, queries)

@@ -61,8 +61,7 @@ def _write_gated_row(
         if has_residual:
             gate = gate + load(residual, gate_column)
             up = up + load(residual, up_column)
-        exp_minus_gate = simd.exp2(simd.maximum(gate, -80.0) * -simd.LOG2_E)
-        store(out, column, gate * up / (exp_minus_gate + 1.0))
+        store(out, column, gate * up / simd.sigmoid_denominator(gate))
 
 
 @kernel

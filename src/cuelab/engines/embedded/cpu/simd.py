@@ -271,6 +271,12 @@ def exp2(_: Any, a: Any) -> Any:
     return _vector_operation(emit, a)
 
 
+@kernel
+def sigmoid_denominator(x: Any) -> Any:
+    """1 + exp(-x), kept finite. A sigmoid divides 1 by this, and SiLU divides x."""
+    return exp2(maximum(x, -80.0) * -LOG2_E) + 1.0
+
+
 # Pointers and memory
 
 

@@ -56,6 +56,8 @@ from cuelab.studies.routes.run import compare_routes as compare_routes
 from cuelab.studies.search.find import find_cue as find_cue
 from cuelab.studies.search.result import Search as Search
 from cuelab.studies.search.settings import SearchSettings as SearchSettings
+from cuelab.studies.trace.bank import BankSettings as BankSettings
+from cuelab.studies.trace.run import trace_cue as trace_cue
 from cuelab.tasks import Task as Task
 from cuelab.text.tokenizer import Tokenizer as Tokenizer
 from cuelab.traces.behaviours import measure_behaviours as measure_behaviours
@@ -90,6 +92,7 @@ COMMANDS: dict[str, dict[str, Callable[..., Any]]] = {
         "export": export,
     },
     "Trace them to the data": {
+        "trace": trace_cue,
         "corpus count": count_corpus,
         "corpus edit": edit_corpus,
         "counterfactual": counterfactual,

@@ -246,10 +246,14 @@ def test_every_field_of_a_condition_that_shapes_a_rollout_changes_its_id():
         "join": "text",
         "temperature": 0.1,
         "top_p": 0.5,
+        "ban": "wait",
+        "think_budget": 0,
+        "think_longer": 1,
     }
-    assert set(changes) == {entry.name for entry in fields(Condition)} - {"name", "id"}
+    others = {"name", "id", "chosen_on", "thinking", "open_thinking"}  # see test_chat_thinking.py
+    assert set(changes) == {entry.name for entry in fields(Condition)} - others
     asked = [Condition(**{name: value}) for name, value in changes.items()]
-    engine = PromptedEngine(careful, CHAT)
+    engine = PromptedEngine(careful, CHAT, bans=True)
     result = cuelab.evaluate(engine, sums(1), conditions=asked, template="chat", rollouts=1)
     assert len({score.condition for score in result.conditions}) == len(changes) + 1
 

@@ -53,6 +53,9 @@ class Condition:
         instruction: A line that follows the problem.
         examples: Worked examples: built-in sets or files by name, or `Example`s.
         chat_settings: Variables for the model's chat template, such as `date`.
+        thinking: "on" or "off". A run turns it into the chat setting that its model has for this.
+        open_thinking: Open the thinking where the chat template leaves that to the model, so that
+            a cue goes inside it. That is the default.
         cue: The text that the response is forced to begin with.
         cue_ids: Its tokens, where they are not those that the text would get.
         join: Append the cue's ids to the prompt's, or tokenise the two as one text.
@@ -61,6 +64,7 @@ class Condition:
         ban: Words that never appear in the response. "markers" stands for the revision markers.
         think_budget: After this many tokens of thinking, it is closed and the model answers.
         think_longer: The end of the thinking is replaced with "Wait", up to this many times.
+        chosen_on: Fingerprints of the problems that a search chose it on, which never score it.
         id: Set by the run, which stores rollouts under it.
     """
 
@@ -70,6 +74,8 @@ class Condition:
     instruction: str | None = None
     examples: tuple[Example | str, ...] | None = None
     chat_settings: Mapping[str, Any] | None = field(default=None, hash=False)
+    thinking: bool | Literal["on", "off"] | None = None
+    open_thinking: bool | None = None
     cue: str | None = None
     cue_ids: tuple[int, ...] | None = None
     join: Literal["ids", "text"] | None = None
@@ -78,13 +84,16 @@ class Condition:
     ban: tuple[str, ...] | None = None
     think_budget: int | None = None
     think_longer: int | None = None
+    chosen_on: tuple[str, ...] = field(
+        default=(), compare=False, repr=False, metadata={"identity": False}
+    )
     id: str = field(default="", compare=False, repr=False, metadata={"identity": False})
 
     def __post_init__(self) -> None:
         for name in ("examples", "ban"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, (getattr(self, name),))
-        for name in ("examples", "cue_ids", "ban"):
+        for name in ("examples", "cue_ids", "ban", "chosen_on"):
             if isinstance(getattr(self, name), list):
                 object.__setattr__(self, name, tuple(getattr(self, name)))
 
@@ -120,6 +129,7 @@ class Condition:
             template={"text": template.text, "chat": template.chat},
             stop=template.stop,
             join=self.join or "ids",
+            open_thinking=self.open_thinking or None,
             think_longer=self.think_longer or None,
         )
         values = {k: v for k, v in found.values.items() if v not in (None, "", [], {})}

@@ -125,6 +125,7 @@ class ThinkingControl:
     budget: int | None  # tokens after the opening delimiter
     longer: int  # how often the closing delimiter is replaced
     prefix: str  # what the prompt already holds of the response: an opening delimiter, and the cue
+    closing: str = ""  # what the chat template puts between thinking and reply, if it shows that
     room: int  # the most tokens that the rollout may ever have, however it is paused
 
 

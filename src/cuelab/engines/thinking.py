@@ -87,13 +87,17 @@ class _ControlledRollout:
 
     def _closing(self, form: ThinkingFormat, at: int) -> str:
         """What the model has not yet written of its way to end the thinking."""
+        before = form.before_close
+        after = form.after_close
+        if form.closes in self._control.closing:
+            before, _, after = self._control.closing.partition(form.closes)
         text = self._text(at)
         for length in range(len(form.closes) - 1, 1, -1):
             if text.endswith(form.closes[:length]):
-                return form.closes[length:] + form.after_close
-        if text.endswith(form.before_close):
-            return form.closes + form.after_close
-        return form.before_close + form.closes + form.after_close
+                return form.closes[length:] + after
+        if text.endswith(before):
+            return form.closes + after
+        return before + form.closes + after
 
     def _intervene(self, thought: _Thought) -> bool:
         """Apply the first control that is due, and say whether one was."""

@@ -14,6 +14,7 @@ from cuelab.engines.stops import Stops
 from cuelab.evaluation.prompts import Prompter
 from cuelab.evaluation.settings import RunSettings
 from cuelab.runs.log import Key
+from cuelab.tasks.templates import thinking_under
 from cuelab.text.ban import word_ban
 from cuelab.text.thinking import FORMATS, opened_by
 
@@ -106,6 +107,7 @@ class CellMaker:
                 budget=condition.think_budget,
                 longer=condition.think_longer or 0,
                 prefix=opened + (condition.cue or ""),
+                closing=thinking_under(condition, self.prompter.tokenizer).closing,
                 room=self.room(prompt),
             )
         return Request(

@@ -106,6 +106,12 @@ def _shortened(text: str) -> str:
     return text
 
 
+def _chat_setting(name: str, value: Any) -> str:
+    if name in ("enable_thinking", "thinking") and isinstance(value, bool):
+        return "thinking on" if value else "thinking off"
+    return f"{name} {value}"
+
+
 def _difference(name: str, condition: Condition) -> str:
     value = getattr(condition, name)
     if name == "cue":
@@ -116,13 +122,15 @@ def _difference(name: str, condition: Condition) -> str:
         return f"{len(value)} example{'' if len(value) == 1 else 's'}"
     if name == "ban" and value:
         return f"ban {_shortened(', '.join(value))}"
+    if name == "open_thinking":
+        return "thinking opened" if value else "thinking left to the model"
     label = name.replace("_", " ")
     if value is None or value == "":
         return f"no {label}"
     if isinstance(value, str):
         return f'{label} "{_shortened(value)}"'
     if isinstance(value, dict):
-        return ", ".join(f"{key} {item}" for key, item in value.items() if key != "date")
+        return ", ".join(_chat_setting(key, item) for key, item in value.items() if key != "date")
     return f"{label} {value}"
 
 
@@ -131,6 +139,8 @@ def describe(condition: Condition, baseline: Condition) -> str:
     ours = condition.identity.values
     theirs = baseline.identity.values
     changed = [n for n in _FIELDS if n != "cue_ids" and ours.get(n) != theirs.get(n)]
+    if "open_thinking" in changed and len(changed) > 1:  # it follows from the others
+        changed.remove("open_thinking")
     return ", ".join(_difference(name, condition) for name in changed) or "no cue"
 
 

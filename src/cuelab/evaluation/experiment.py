@@ -118,6 +118,8 @@ class Experiment:
             which = "the one" if settings.prompt == Condition() else "not the one"
             self.notes.append(f"The prompt is {which} that the model was trained under.")
         self._inherited = inherited
+        if inherited is not None:
+            self._seen |= frozenset(inherited.chosen_on)
 
         if settings.out is None:
             self.folder = self._default_folder(suffix)
@@ -149,6 +151,9 @@ class Experiment:
             kind = self._given_tasks[0].kind
             template = default_template(kind, is_instruct=is_instruct(self.info, tokenizer))
 
+        if self.settings.chat_settings and not template.chat:
+            raise CuelabError("--chat-setting is for the chat template. Add --template chat.")
+
         date = self._date
         if stored is not None and template.text == stored.loaded_template.text:
             template = replace(template, stop=stored.loaded_template.stop)
@@ -156,9 +161,18 @@ class Experiment:
             if asked.examples is None and template.name == "few-shot":
                 asked = replace(asked, examples=stored.examples)
         if date is not None:
-            asked = replace(asked, chat_settings={**(asked.chat_settings or {}), "date": date})
+            own = self.settings.chat_settings or {}
+            settings = {**(asked.chat_settings or {}), "date": own.get("date", date)}
+            asked = replace(asked, chat_settings=settings)
         baseline = replace(asked, template=self._read_as_asked(template), cue="", cue_ids=())
-        return complete(baseline, tokenizer, self._given_tasks[0].kind)
+        baseline = complete(baseline, tokenizer, self._given_tasks[0].kind)
+        if baseline.open_thinking and keep_template and stored and not stored.open_thinking:
+            self.notes.append(
+                "This run goes on as it began, with its cues before the model opens its thinking. "
+                "To put them inside it, choose a new --out."
+            )
+            return replace(baseline, open_thinking=False)
+        return baseline
 
     def _read_as_asked(self, template: Template) -> Template:
         if self.settings.answers is None:
@@ -237,6 +251,8 @@ class Experiment:
     def condition(self, given: Condition | None = None, **fields: Any) -> Condition:
         """The baseline with these changes, complete and with its id."""
         asked = replace(given or Condition(), **fields)
+        if asked.chosen_on:
+            self._seen |= frozenset(asked.chosen_on)
         if asked.cue_ids and not spells_its_cue(asked, self.prompter.tokenizer):
             asked = replace(asked, cue_ids=None)  # they are another tokenizer's
         if isinstance(asked.template, str):
@@ -345,7 +361,7 @@ class Experiment:
                 recorder.bring_grades_up_to_date(extraction_changed=extraction_changed)
                 run.update(
                     conditions=conditions,
-                    baseline=self.baseline,
+                    baseline=replace(self.baseline, chosen_on=()),
                     tasks=[task.name for task in self.tasks],
                     task_revisions={t.name: t.revision for t in self.tasks if t.revision},
                     invocation=invocation() or run.manifest.invocation,

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from datetime import date
 from pathlib import PurePath
+from typing import Any
 
 from cuelab.core.conditions import Condition, Example
 from cuelab.core.errors import CuelabError, require_choice, require_count
@@ -11,13 +12,16 @@ from cuelab.core.types import Problem, Sampling
 from cuelab.engines import EngineInfo
 from cuelab.engines.thinking import WAIT
 from cuelab.tasks.examples import EXAMPLES, load_examples
-from cuelab.tasks.templates import load_template, render_prompt
+from cuelab.tasks.templates import load_template, render_prompt, thinking_under
 from cuelab.text.ban import BannedPhrases, banned_words
+from cuelab.text.chat_thinking import thinking_settings
 from cuelab.text.escapes import pasteable
-from cuelab.text.thinking import opened_by
+from cuelab.text.thinking import first_opening, opened_by
 from cuelab.text.tokenizer import Tokenizer
 
 _CACHED = 1024  # prompts
+# These are arguments of transformers' `apply_chat_template`, and no template's own variables.
+_RESERVED_SETTINGS = ("add_generation_prompt", "conversation", "messages", "tokenize")
 _BASE_NAME = re.compile(r"\b(?:base|pt|pretrained)\b")
 _INSTRUCT_NAME = re.compile(r"\b(?:instruct|chat|it|sft|dpo|think|thinking|distill)\b")
 
@@ -61,6 +65,38 @@ def _with_checked_controls(condition: Condition) -> Condition:
     return replace(condition, ban=words)
 
 
+def _chat_settings(condition: Condition, tokenizer: Tokenizer) -> dict[str, Any]:
+    if not condition.loaded_template.chat:
+        if condition.thinking is not None:
+            raise CuelabError("--thinking is a setting of the chat template. Add --template chat.")
+        return {}
+    settings = dict(condition.chat_settings or {})
+    for name in _RESERVED_SETTINGS:
+        if name in settings:
+            raise CuelabError(f"cuelab sets {name} itself, so it cannot be a chat setting.")
+    if condition.thinking is not None:
+        if not isinstance(condition.thinking, bool):
+            require_choice("--thinking", condition.thinking, ("on", "off"))
+        settings |= thinking_settings(tokenizer, on=condition.thinking in (True, "on"))
+    if "strftime_now" in tokenizer.chat_template:
+        settings.setdefault("date", date.today().isoformat())
+    else:
+        settings.pop("date", None)
+    return settings
+
+
+def _opens_thinking(condition: Condition, tokenizer: Tokenizer) -> bool | None:
+    """None where there is nothing to open. A cue may hold a header of its own."""
+    header = thinking_under(condition, tokenizer).header
+    if not header:
+        return None
+    cue = (condition.cue or "").lstrip()
+    first_token = tokenizer.decode_continuation(tokenizer.encode_continuation(header.lstrip())[:1])
+    if first_opening(cue) or (len(first_token) > 2 and cue.startswith(first_token)):
+        return False
+    return condition.open_thinking is not False
+
+
 def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition:
     """Load what the condition names, and spell its cue. It must have a template."""
     if isinstance(condition.template, str):
@@ -76,21 +112,21 @@ def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition
     if cue is None:
         cue = tokenizer.decode_continuation(cue_ids)
 
-    chat_settings = dict(condition.chat_settings or {})
-    if not condition.loaded_template.chat:
-        chat_settings = {}
-    elif "strftime_now" in tokenizer.chat_template:
-        chat_settings.setdefault("date", date.today().isoformat())
-    else:
-        chat_settings.pop("date", None)
-    return replace(
+    condition = replace(
         condition,
         examples=_examples(condition, kind),
-        chat_settings=chat_settings or None,
+        chat_settings=_chat_settings(condition, tokenizer) or None,
+        thinking=None,
         cue=cue,
         cue_ids=cue_ids,
         join=condition.join or "ids",
     )
+    if condition.controls_thinking and thinking_under(condition, tokenizer).is_off:
+        raise CuelabError(
+            "--think-budget and --think-longer need a model that thinks, and its chat template has "
+            "thinking off. Add --thinking on."
+        )
+    return replace(condition, open_thinking=_opens_thinking(condition, tokenizer))
 
 
 def spells_its_cue(condition: Condition, tokenizer: Tokenizer) -> bool:
@@ -138,10 +174,13 @@ class Prompter:
         return ids + (condition.cue_ids or ())
 
     def cautions(self, problem: Problem, condition: Condition) -> list[str]:
-        """Ways in which a condition's cue may not be what its author meant."""
+        """Ways in which a condition may not be what its author meant."""
         text, ids = self._prompt(problem, condition)
         cue = condition.cue or ""
         found = []
+        for name in (condition.chat_settings or {}).keys() - {"date"}:
+            if not re.search(rf"\b{re.escape(name)}\b", self.tokenizer.chat_template):
+                found.append(f"The chat template has no variable {name}, so it changes nothing.")
         shown = pasteable(cue)
         if cue.endswith(" "):
             found.append(

@@ -7,6 +7,7 @@ stream of its own, and stored. So a command that is stopped, or asked for more, 
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from cuelab.core.conditions import Condition
@@ -84,7 +85,10 @@ class Sampler:
             self._problems |= rows
             self.run.write_table("problems", self._problems.values())
 
-        new = {c.id: c for c in conditions if c.id not in self._noted_conditions}
+        new = {}
+        for condition in conditions:
+            if condition.id not in self._noted_conditions:
+                new[condition.id] = replace(condition, chosen_on=())
         assert "" not in new, "a condition must come from its experiment"
         self._noted_conditions.update(new)
         if new:

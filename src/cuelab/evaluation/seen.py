@@ -66,7 +66,11 @@ class TrainingHistory:
     condition: Condition | None = None
 
     def then(self, problems: Iterable[str], condition: Condition | None) -> "TrainingHistory":
-        return TrainingHistory(self.problems.union(problems), condition or self.condition)
+        """The problems that chose a stage's condition count with those that it trained on."""
+        seen = self.problems.union(problems)
+        if condition is None:
+            return TrainingHistory(seen, self.condition)
+        return TrainingHistory(seen.union(condition.chosen_on), replace(condition, chosen_on=()))
 
     def write(self, folder: Path) -> None:
         condition = msgspec.to_builtins(self.condition)

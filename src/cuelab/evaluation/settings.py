@@ -1,19 +1,19 @@
 """The settings of everything that samples: the baseline prompt, the sampling, and the folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from cuelab.core.arguments import listed
 from cuelab.core.conditions import Condition
 from cuelab.core.errors import require_choice, require_count
-from cuelab.core.settings import Settings, setting
+from cuelab.core.settings import Option, Settings, setting
 from cuelab.core.types import Sampling
 from cuelab.engines.load import EngineOptions
 from cuelab.io.files import PathLike
 
-PROMPT_FIELDS = ("template", "example", "system", "join")
+PROMPT_FIELDS = ("template", "example", "system", "thinking", "chat_settings", "join")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,14 @@ class RunSettings(Settings):
         (), "Worked examples to show first: math, choice, countdown, or a file. Repeatable."
     )
     system: str | None = setting(None, "The system message.")
+    thinking: Literal["on", "off"] | None = setting(
+        None, "Whether a model thinks, if its chat template has a switch for that."
+    )
+    chat_settings: Mapping[str, Any] | None = setting(
+        None,
+        "NAME=VALUE for the chat template, such as reasoning_effort=low. Repeatable.",
+        option=Option("--chat-setting", pairs=True),
+    )
     join: Literal["ids", "text"] | None = setting(
         None, "Append the cue's token ids to the prompt's (the default), or tokenise them together."
     )
@@ -75,6 +83,8 @@ class RunSettings(Settings):
             template=None if self.template is None else os.fspath(self.template),
             examples=tuple(self.example) or None,
             system=self.system,
+            thinking=self.thinking,
+            chat_settings=self.chat_settings or None,
             join=self.join,
         )
 
@@ -90,6 +100,8 @@ class RunOptions(EngineOptions, total=False):
     template: PathLike | None
     example: str | Sequence[str]
     system: str | None
+    thinking: Literal["on", "off"] | None
+    chat_settings: Mapping[str, Any] | None
     join: Literal["ids", "text"] | None
     answers: Literal["stated", "lenient"] | None
     include_seen: bool

@@ -10,6 +10,7 @@ from cuelab.core.conditions import AnswerExtraction, Condition, Template
 from cuelab.core.errors import CuelabError, suggest
 from cuelab.core.types import Message, Problem
 from cuelab.io.files import read_text
+from cuelab.text.chat_thinking import ChatThinking, chat_thinking
 from cuelab.text.tokenizer import Tokenizer
 
 _SLOT = "{problem}"
@@ -134,12 +135,26 @@ def _as_plain_text(condition: Condition, problem: Problem) -> str:
     return text + last.content
 
 
+def thinking_under(condition: Condition, tokenizer: Tokenizer) -> ChatThinking:
+    if not condition.loaded_template.chat:
+        return ChatThinking()
+    return chat_thinking(tokenizer, condition.chat_settings)
+
+
+def response_header(condition: Condition, tokenizer: Tokenizer) -> str:
+    """What follows the chat template's own text to open the thinking, such as "<think>\\n"."""
+    if not condition.open_thinking:
+        return ""
+    return thinking_under(condition, tokenizer).header
+
+
 def render_prompt(condition: Condition, problem: Problem, tokenizer: Tokenizer) -> str:
     """The prompt up to where the response begins, without the cue."""
     if not condition.loaded_template.chat:
         return _as_plain_text(condition, problem)
     messages = conversation(condition, problem)
-    return tokenizer.render_chat(
+    prompt = tokenizer.render_chat(
         [{"role": message.role, "content": message.content} for message in messages],
         condition.chat_settings,
     )
+    return prompt + response_header(condition, tokenizer)

@@ -17,10 +17,13 @@ class ThinkingFormat:
     after_open: str = ""
     before_close: str = ""
     after_close: str = ""
+    is_channel: bool = False  # a response begins inside a header, which names where it goes
 
 
 HARMONY = ThinkingFormat(
-    "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
+    "<|channel|>analysis<|message|>",
+    "<|end|><|start|>assistant<|channel|>final<|message|>",
+    is_channel=True,
 )
 FORMATS = (
     ThinkingFormat("<think>", "</think>", after_open="\n", before_close="\n", after_close="\n\n"),
@@ -31,6 +34,14 @@ FORMATS = (
     ThinkingFormat("<seed:think>", "</seed:think>"),
     ThinkingFormat("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
     ThinkingFormat("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThoughts
+    ThinkingFormat(  # Inkling
+        "<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>", is_channel=True
+    ),
+    ThinkingFormat(  # Muse
+        "<|start|>assistant to=self<|message|>",
+        "<|eom|><|start|>assistant to=user<|message|>",
+        is_channel=True,
+    ),
 )
 
 # Harmony may go straight to its final channel, and may name a type before the message.
@@ -127,6 +138,11 @@ def first_close(text: str, start: int = 0) -> tuple[int, int] | None:
 
 def closes_thinking(text: str) -> bool:
     return _last_close(text) != (0, 0)
+
+
+def ends_thinking(prompt: str) -> bool:
+    """Whether a prompt ends with a closing delimiter, so that the model goes on to its reply."""
+    return prompt.rstrip().endswith(tuple(form.closes for form in FORMATS))
 
 
 def opened_by(prompt: str) -> str:

@@ -25,6 +25,7 @@ def _prompt(shown: ShownPrompt) -> Iterator[Block]:
         yield Verbatim("Reference", shown.reference)
     else:
         yield Note(f"Reference: {shown.reference}")
+    yield from map(Note, shown.controls)
     if shown.stop:
         yield Note(f"A response stops at: {' '.join(map(pasteable, shown.stop))}")
     yield Note(_READINGS[shown.answers])

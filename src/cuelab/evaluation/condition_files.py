@@ -1,6 +1,5 @@
 """Conditions in a file, as `--conditions` reads them and a search writes them, and their names."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,9 +9,9 @@ import msgspec
 
 from cuelab.core.arguments import listed
 from cuelab.core.conditions import Condition
-from cuelab.core.errors import CuelabError, first_line, suggest
-from cuelab.io.files import PathLike, read_text, suffix_of
-from cuelab.io.json_files import parse_json
+from cuelab.core.errors import CuelabError, suggest
+from cuelab.io.documents import parse_document
+from cuelab.io.files import PathLike, suffix_of
 from cuelab.io.records import stream_rows
 from cuelab.io.rows import plain_name
 from cuelab.text.escapes import pasteable
@@ -24,30 +23,11 @@ _FIELDS = [entry.name for entry in fields(Condition) if entry.name != "id"]
 _LONGEST_NAME = 48  # characters of an instruction
 
 
-def _parse_document(path: PathLike) -> Any:
-    text = read_text(path)
-    if suffix_of(path) == ".json":
-        return parse_json(text.encode(), path)
-    if suffix_of(path) in (".yaml", ".yml"):
-        import yaml
-
-        try:
-            return yaml.safe_load(text)
-        except yaml.YAMLError as error:
-            raise CuelabError(f"{path} is not valid YAML: {first_line(error)}") from error
-    if suffix_of(path) != ".toml":  # a sheet would lose the spaces around a cue
-        raise CuelabError(f"{path} is not a .json, .jsonl, .yaml or .toml file.")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise CuelabError(f"{path} is not valid TOML: {error}.") from error
-
-
 def _entries(path: PathLike) -> list[Any]:
     """One condition, a list of them, or an object that lists them under `conditions`."""
     if suffix_of(path) in (".jsonl", ".ndjson"):
         return [row.cells for row in stream_rows(path)]
-    document = _parse_document(path)
+    document = parse_document(path)
     if isinstance(document, dict):
         document = document.get("conditions", document.get("condition", document))
     return document if isinstance(document, list) else [document]

@@ -31,6 +31,9 @@ class EngineInfo:
     adapter_folder: str | None = None
     model_end_ids: tuple[int, ...] = ()  # those that the model's own configs name
     bans: bool = False  # it applies a request's `ban` exactly
+    resumes: bool = True  # it can go on with a paused rollout
+    may_charge: bool = False  # it is a remote service, so a job's size is announced first
+    notes: tuple[str, ...] = ()  # what a reader of its results should know
 
     @property
     def identity(self) -> Identity:

@@ -96,6 +96,8 @@ class CellMaker:
         """For `sample_with_controls`."""
         condition = cell.condition
         prompt = self.prompter.ids(cell.problem, condition)
+        if not self.info.resumes:
+            cap = None  # the sampler cuts the whole rollout back to its cap
         ban = None
         if condition.ban:
             self.info.require_bans()

@@ -106,6 +106,9 @@ class Experiment:
         self._date = date
         self.history = training_history(self.info)
         self.notes = [note for task in tasks for note in task.notes]
+        self.notes += self.info.notes
+        if settings.prompt.join == "ids" and self.prompter.tokenizer.is_text:
+            raise CuelabError("--join ids needs token ids, and this service takes only text.")
         self._seen = seen
         self._given_tasks = list(tasks)
         self._own_identity = identity or Identity({})

@@ -104,6 +104,13 @@ def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition
     require_choice("--join", condition.join or "ids", ("ids", "text"))
     Sampling(condition.temperature or 0, condition.top_p or 1)  # which checks them
     condition = _with_checked_controls(condition)
+    if tokenizer.is_text:
+        condition = replace(condition, join="text")
+        if condition.controls_thinking:
+            raise CuelabError(
+                "--think-budget and --think-longer need the model's own tokens, and this service "
+                "takes only text."
+            )
 
     cue = condition.cue
     cue_ids = condition.cue_ids
@@ -132,7 +139,7 @@ def complete(condition: Condition, tokenizer: Tokenizer, kind: str) -> Condition
 def spells_its_cue(condition: Condition, tokenizer: Tokenizer) -> bool:
     """Whether stored cue ids mean the same text to this tokenizer."""
     ids = condition.cue_ids or ()
-    if max(ids, default=0) >= len(tokenizer):
+    if not tokenizer.is_text and max(ids, default=0) >= len(tokenizer):
         return False
     return condition.cue is None or tokenizer.decode_continuation(ids) == condition.cue
 

@@ -18,6 +18,7 @@ from cuelab.engines.thinking import sample_with_controls
 from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
 from cuelab.evaluation.recorder import Recorder
+from cuelab.evaluation.spending import Spending
 from cuelab.grading.response import Response
 from cuelab.runs import Run
 from cuelab.runs.log import Key, Record
@@ -59,6 +60,7 @@ class Sampler:
         self.prompter = maker.prompter
         self.limit = maker.limit
         self.progress = Progress()
+        self.spending = Spending(maker)
         self.generated_tokens = 0
         self.sampling_seconds = 0.0
         self._maker = maker
@@ -172,6 +174,7 @@ class Sampler:
         conditions = {cell.condition.id: cell.condition for cell in chain(cells, ahead)}
         self.register(list(problems.values()), list(conditions.values()))
         while missing := [cell for cell in cells if self._lacks(cell, caps)]:
+            self.spending.before_sampling([*missing, *ahead])
             self.engine.prepare()
             began = time.perf_counter()
             self.progress.begin(len(missing))

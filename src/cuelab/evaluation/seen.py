@@ -144,7 +144,9 @@ def read_search(path: PathLike, tokenizer: Tokenizer) -> SearchWinner:
         condition = Condition(cue=result["winner"], cue_ids=result["winner_ids"]).over(baseline)
     else:
         raise CuelabError(f"The search in {path} found no candidate to evaluate.")
-    if not spells_its_cue(condition, tokenizer):
+    if tokenizer.is_text or condition.join == "text":  # then only the cue's text counts
+        condition = replace(condition, cue_ids=None)
+    elif not spells_its_cue(condition, tokenizer):
         raise CuelabError(
             f"The search in {path} used another tokenizer, so its cue's ids mean other text here. "
             "Pass the cue with --cue."

@@ -35,7 +35,10 @@ from cuelab.text.tokenizer import Tokenizer
 
 @dataclass(frozen=True, kw_only=True)
 class ShownPrompt:
-    """One problem under one condition. `prompt` is `token_ids` decoded, cue included."""
+    """One problem under one condition. `prompt` is `token_ids` decoded, cue included.
+
+    A service that takes only text gets no ids.
+    """
 
     condition: str
     prompt: str
@@ -61,8 +64,8 @@ class Shown(Result):
 
 
 def without_weights(model: Model, settings: EngineSettings) -> Any:
-    """A stand-in for an engine, with its `info` and `tokenizer`. No server is asked either."""
-    if not isinstance(model, str | os.PathLike):
+    """A stand-in for an engine, with its `info` and `tokenizer`. A server is asked for them."""
+    if not isinstance(model, str | os.PathLike) or "://" in settings.names[0]:
         return open_model(model, settings)
     name, settings = split_revision(model, settings)
     adapter = os.fspath(settings.adapter) if settings.adapter else None
@@ -133,7 +136,7 @@ def show(
             shown = ShownPrompt(
                 condition=condition.name,
                 prompt=engine.tokenizer.decode(ids),
-                token_ids=list(ids),
+                token_ids=[] if engine.tokenizer.is_text else list(ids),
                 reference=reference or None,
                 stop=list(template.stop),
                 answers="lenient" if template.extraction.lenient else "stated",

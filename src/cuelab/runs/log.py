@@ -74,8 +74,9 @@ class RolloutText(msgspec.Struct, gc=False):
     checkpoint: int | None = None
 
 
-_read_record = msgspec.json.Decoder(Record).decode
-_decode_rollout = msgspec.json.Decoder(Rollout).decode
+# Not strict, because `_portable` writes some ids as strings.
+_read_record = msgspec.json.Decoder(Record, strict=False).decode
+_decode_rollout = msgspec.json.Decoder(Rollout, strict=False).decode
 _GRADED = ("answer", "key", "correct", "score", "timed_out")
 _REGRADED_AT_ONCE = 512
 
@@ -87,13 +88,21 @@ def _read_rollout(line: bytes) -> Rollout:
     return rollout
 
 
+def _portable(ids: tuple[int, ...]) -> Sequence[int | str]:
+    """The ids of a service's text can be too large a number for other readers of JSON."""
+    if max(ids, default=0) < 2**53:
+        return ids
+    return list(map(str, ids))
+
+
 def _line(rollout: Rollout) -> bytes:
     row = {name: getattr(rollout, name) for name in Rollout.__dataclass_fields__}
     if rollout.checkpoint is None:
         del row["checkpoint"], row["reward"]
     if not rollout.forced:
         del row["forced"]
-    extra = {"tokens": len(rollout.token_ids), "opening": rollout.token_ids[:2]}
+    row["token_ids"] = _portable(rollout.token_ids)
+    extra = {"tokens": len(rollout.token_ids), "opening": row["token_ids"][:2]}
     line = msgspec.json.encode(row | extra)
     # Some readers split lines at these, so they are escaped.
     for char in "\u2028\u2029\x85":

@@ -18,7 +18,8 @@ _READINGS = {
 
 
 def _prompt(shown: ShownPrompt) -> Iterator[Block]:
-    yield Verbatim(f"{shown.condition}: {counted(len(shown.token_ids), 'token')}", shown.prompt)
+    size = counted(len(shown.token_ids), "token") if shown.token_ids else "sent as text"
+    yield Verbatim(f"{shown.condition}: {size}", shown.prompt)
     if shown.reference is None:
         yield Note("It has no reference.")
     elif "\n" in shown.reference:

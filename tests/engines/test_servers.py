@@ -13,7 +13,8 @@ from support.mock_server import MockServer
 
 import cuelab
 from cuelab import CuelabError, Request, Sampling
-from cuelab.engines.server import engine as server_engine
+from cuelab.engines.protocol import NoProbabilities
+from cuelab.engines.server import connect as connecting
 
 TASK = cuelab.load_task("word-problems")
 
@@ -167,8 +168,10 @@ def test_a_server_without_ids_or_logprobs(connect, mock, caplog):
         (" It is 7.\nAnswer: 7", "stop", "7")
     }
     assert "tokenised again" in caplog.text
-    with pytest.raises(CuelabError, match="--nominees 0"):
-        cuelab.find_cue(engine, TASK, max_tokens=8)
+    with pytest.raises(NoProbabilities):
+        engine.next_tokens([(5,)], 4)
+    with pytest.raises(CuelabError, match="where the thinking ends"):
+        evaluate(engine, "longer", think_longer=1, temperature=0)
     with pytest.raises(CuelabError, match="every given token"):
         engine.score([((5, 6), (7,))])
     with pytest.raises(CuelabError, match="Full distributions"):
@@ -176,7 +179,7 @@ def test_a_server_without_ids_or_logprobs(connect, mock, caplog):
 
 
 def test_nothing_listening_is_an_error(tiny_folder, mock, monkeypatch):
-    monkeypatch.setattr(server_engine, "_FIRST_PATIENCE", 0.2)
+    monkeypatch.setattr(connecting, "_FIRST_PATIENCE", 0.2)
     mock.close()
     with pytest.raises(CuelabError, match="keeps failing"):
         cuelab.load_engine(tiny_folder, engine=mock.url)

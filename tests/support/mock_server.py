@@ -11,8 +11,12 @@ from cuelab import Request, Sampling
 GENERATING = ("/v1/completions", "/generate", "/completion", "/v1/chat/completions")
 
 
+class Rejected(Exception):
+    """Raised while serving, with the status and the message to answer with."""
+
+
 class MockServer:
-    def __init__(self, engine, name, kind="vllm"):
+    def __init__(self, engine, name, kind="vllm", tls=None):
         self.engine, self.name, self.kind = engine, name, kind
         self.weights = None  # the path behind the name, if it is not the name itself
         self.log = []  # (time, path, headers, body)
@@ -26,6 +30,9 @@ class MockServer:
         self._http = server(("127.0.0.1", 0), handler)
         self._http.handle_error = lambda *_: None  # clients hang up on stalls
         self.url = f"http://127.0.0.1:{self._http.server_port}"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -119,6 +126,8 @@ class MockServer:
             "/completion": self._llama_cpp,
             "/v1/chat/completions": self._chat,
         }
+        if path not in endpoints:
+            raise Rejected(404, "not found")
         body = self.edit(path, body)
         with self._lock:
             reply = endpoints[path](body)
@@ -148,12 +157,18 @@ class _Handler(BaseHTTPRequestHandler):
             if self.path in GENERATING:
                 mock.completions += 1
                 fault = mock.fault(mock.completions)
-        data = json.dumps(mock.serve(self.path, body)).encode()
+        status = 200
+        try:
+            reply = mock.serve(self.path, body)
+        except Rejected as rejection:
+            status, message = rejection.args
+            reply = {"error": message}
+        data = json.dumps(reply, separators=(",", ":")).encode()
         with mock._counting:
             mock.in_flight -= 1
         match fault:
             case None:
-                self._send(200, data)
+                self._send(status, data)
             case "stall":
                 time.sleep(3)
             case "torn":

@@ -1,43 +1,29 @@
-"""Each kind of server's requests and replies.
+"""The requests and replies of each kind of server that takes token ids.
 
 A dialect builds `Call`s and sends nothing itself. Every sampling setting is in each request, since
 each server has defaults of its own. A request is for one rollout: `n` would give up each rollout's
 own seed, and not every server honours it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Sampling
-from cuelab.engines.protocol import Ids
+from cuelab.engines.protocol import Ids, NoProbabilities
+from cuelab.engines.server.backend import Call
 from cuelab.engines.stops import Stops
+from cuelab.text.thinking import FORMATS
 from cuelab.text.tokenizer import Tokenizer
 
 _NO_PENALTIES = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "min_p": 0.0}
 _MAX_STOP_STRINGS = 4  # vLLM's limit; cuelab applies any others afterwards
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Call:
-    """A request, and how to read its reply.
-
-    `read` raises `ValueError` or the like if the reply is broken, so that the request is sent
-    again. It raises `CuelabError` if the server cannot do what was asked.
-    """
-
-    path: str
-    body: dict[str, Any]
-    read: Callable[[Any], Any]
-
-
 def _require_candidates(count: int, k: int) -> None:
     if count < k:
-        raise CuelabError(
-            f"The server gave {count} of the {k} next-token probabilities asked for. "
-            "To search without them, pass --nominees 0."
+        raise NoProbabilities(
+            f"The server gave {count} of the {k} next-token probabilities asked for."
         )
 
 
@@ -60,11 +46,22 @@ class OpenAI:
 
     name = "vllm"
 
-    def __init__(self, *, model: str, tokenizer: Tokenizer, is_adapter: bool) -> None:
+    def __init__(
+        self, *, model: str, tokenizer: Tokenizer, is_adapter: bool, vocabulary: int
+    ) -> None:
         self.model = model
         self.tokenizer = tokenizer
         self.is_adapter = is_adapter
         self.retokenises = False  # set once a reply has come without ids
+        self._vocabulary = vocabulary
+
+    def open_ended_prompt(self) -> tuple[int, ...]:
+        return self.tokenizer.encode_prompt("Some words at random:")
+
+    def _checked(self, ids: Ids) -> list[int]:
+        if not ids or min(ids) < 0 or max(ids) >= self._vocabulary:
+            raise ValueError("no tokens, or ids outside the vocabulary")
+        return list(ids)
 
     def tokenize(self, text: str) -> Call:
         body = {"model": self.model, "prompt": text, "add_special_tokens": False}
@@ -91,18 +88,16 @@ class OpenAI:
     def complete(
         self, prompt: Ids, max_tokens: int, seed: int, sampling: Sampling, stops: Stops
     ) -> Call:
-        """The reply is read as the generated token ids."""
-
         def read(reply: Any) -> list[int]:
             [choice] = reply["choices"]
             if choice["finish_reason"] not in ("stop", "length"):
                 raise ValueError(f"finish reason {choice['finish_reason']}")
             if choice.get("token_ids") is None:
-                return self._ids_from_text(choice, stops)
+                return self._checked(self._ids_from_text(choice, stops))
             usage = reply.get("usage") or {}
             if len(choice["token_ids"]) < usage.get("completion_tokens", 0):
                 raise ValueError("tokens are missing")
-            return list(choice["token_ids"])
+            return self._checked(choice["token_ids"])
 
         body = self._body(
             prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p
@@ -119,6 +114,11 @@ class OpenAI:
 
     def _ids_from_text(self, choice: Any, stops: Stops) -> list[int]:
         self.retokenises = True
+        if any(form.closes in stops.strings for form in FORMATS):
+            raise CuelabError(
+                "--think-longer must see where the thinking ends, and this server returns no "
+                "token ids."
+            )
         ids = list(self.tokenizer.encode_continuation(choice["text"]))
         has_stop_string = any(stop in choice["text"] for stop in stops.strings)
         if choice["finish_reason"] == "stop" and not has_stop_string:
@@ -137,8 +137,6 @@ class OpenAI:
         return ids[0]
 
     def next_tokens(self, prompt: Ids, k: int) -> Call:
-        """The reply is read as the k likeliest next tokens and their log-probabilities."""
-
         def read(reply: Any) -> list[tuple[int, float]]:
             logprobs = reply["choices"][0].get("logprobs") or {}
             top = (logprobs.get("top_logprobs") or [{}])[0]
@@ -156,7 +154,6 @@ class OpenAI:
         return Call(path="/v1/completions", body=body, read=read)
 
     def score(self, prompt: Ids, continuation: Ids) -> Call:
-        """The reply is read as the log-probability of each token of the continuation."""
         sequence = [*prompt, *continuation]
 
         def read(reply: Any) -> list[float]:
@@ -210,7 +207,7 @@ class SGLang(OpenAI):
                 raise ValueError("it was aborted")
             if len(ids) < generated and not stops.strings:
                 raise ValueError("tokens are missing")
-            return list(ids[-generated:])
+            return self._checked(ids[-generated:])
 
         body = self._body(
             prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p
@@ -282,7 +279,7 @@ class LlamaCpp(OpenAI):
                 raise ValueError("it did not finish")
             if len(reply["tokens"]) < reply["tokens_predicted"]:
                 raise ValueError("tokens are missing")
-            return list(reply["tokens"])
+            return self._checked(reply["tokens"])
 
         body = self._body(
             prompt, max_tokens=max_tokens, temperature=sampling.temperature, top_p=sampling.top_p

@@ -10,19 +10,16 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
 from itertools import islice
-from pathlib import PurePath
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Completion, Request, Sampling
-from cuelab.engines.protocol import Ids
-from cuelab.engines.server.dialects import Call, LlamaCpp
-from cuelab.engines.server.identity import Identity, identify
+from cuelab.engines.protocol import EngineInfo, Ids
+from cuelab.engines.server.backend import Call, Dialect
+from cuelab.engines.server.errors import Looping
 from cuelab.engines.server.transport import Server, Transport
-from cuelab.engines.source import ModelSource
 from cuelab.engines.stops import Stops, seed_for_rest
 
 Item = TypeVar("Item")
@@ -30,70 +27,31 @@ Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_CONCURRENCY = 256
 _MAX_LOGPROBS = 20
-# The seconds for which a request may keep failing, at first contact and in the middle of a run.
-_FIRST_PATIENCE = 5.0
-_PATIENCE = 600.0
+_PATIENCE = 600.0  # seconds for which a request may keep failing in the middle of a run
 _BASE_TIMEOUT = 120.0  # seconds for one request, plus one for each token that it may generate
 
 
-def _require_one_model(identities: list[Identity]) -> None:
-    kinds = set()
-    for identity in identities:
-        kinds.add((identity.dialect.name, identity.dialect.model, PurePath(identity.root).name))
-    if len(kinds) > 1:
-        raise CuelabError(f"The servers must be of one kind, with one model: {sorted(kinds)}.")
+class PooledEngine:
+    """An `Engine` on servers that all hold one model. `connect` opens it.
 
-
-def _default_concurrency(identity: Identity) -> int:
-    if identity.slots:
-        return 2 * identity.slots  # so that a request is waiting whenever a slot comes free
-    return _DEFAULT_CONCURRENCY
-
-
-class ServerEngine:
-    """An `Engine` on servers that all hold the source's model. They are checked at once.
-
-    `concurrency` bounds the requests to each server, and `timeout` is the seconds allowed for one.
+    `timeout` is the seconds allowed for one request.
     """
 
     def __init__(
-        self,
-        source: ModelSource,
-        urls: list[str],
-        *,
-        served_model: str | None = None,
-        concurrency: int | None = None,
-        timeout: float | None = None,
+        self, transport: Transport, *, dialect: Dialect, info: EngineInfo, timeout: float | None
     ) -> None:
-        self.tokenizer = source.tokenizer
+        self.transport = transport
+        self.dialect = dialect
+        self.info = info
+        self.tokenizer = dialect.tokenizer
         self._timeout = timeout
-        self._vocabulary = max(len(self.tokenizer), source.config.get_text_config().vocab_size)
-        self.transport = Transport(urls, patience=_FIRST_PATIENCE)
-        weakref.finalize(self, self.transport.close)
-
-        identities = []
-        for server in self.transport.servers:
-            identifying = identify(self.transport, server, source, served_model)
-            identity = self.transport.start(identifying).result()
-            server.slots = concurrency or _default_concurrency(identity)
-            identities.append(identity)
-        _require_one_model(identities)
-        self.transport.patience = _PATIENCE
-        self._max_in_flight = sum(server.slots for server in self.transport.servers)
-
-        self.dialect = identities[0].dialect
-        on_laptop = isinstance(self.dialect, LlamaCpp)
-        self.info = replace(
-            source.info,
-            engine=f"{self.dialect.name} server ({PurePath(identities[0].root).name})",
-            dtype="the server's",
-            context=min(identity.context or source.info.context for identity in identities),
-            accelerated=not on_laptop,
-            queues_ahead=not on_laptop,
-        )
+        self._max_in_flight = sum(server.slots for server in transport.servers)
         self._fixed_seed_urls: list[str] | None = None  # known after `prepare`
+        transport.patience = _PATIENCE
+        # A service's tokenizer asks it for chat templates, and may outlive the engine.
+        last_user = self.tokenizer if self.tokenizer.is_text else self
+        weakref.finalize(last_user, transport.close)
 
     async def _send(self, call: Call, *, max_tokens: int = 1, only: Server | None = None) -> Any:
         seconds = self._timeout or _BASE_TIMEOUT + max_tokens
@@ -106,8 +64,9 @@ class ServerEngine:
     ) -> Completion:
         """If the server stops early by a limit of its own, it is asked for the rest."""
         remaining = request
+        at_once = request.max_tokens
         while True:
-            max_tokens = remaining.max_tokens - len(remaining.resumed)
+            max_tokens = min(at_once, remaining.max_tokens - len(remaining.resumed))
             call = self.dialect.complete(
                 prompt=(*remaining.prompt, *remaining.resumed),
                 max_tokens=max_tokens,
@@ -115,18 +74,17 @@ class ServerEngine:
                 sampling=sampling,
                 stops=stops,
             )
-            call = replace(call, read=partial(self._read_valid_ids, call.read))
-            new_tokens = await self._send(call, max_tokens=max_tokens, only=only)
+            try:
+                new_tokens = await self._send(call, max_tokens=max_tokens, only=only)
+            except Looping:
+                if max_tokens == 1:
+                    raise
+                at_once = max_tokens // 2  # with the same seed, this gives its first part
+                continue
             result = stops.settle(remaining, new_tokens)
             if isinstance(result, Completion):
                 return replace(result, request=request)
             remaining = result
-
-    def _read_valid_ids(self, read: Callable[[Any], list[int]], reply: Any) -> list[int]:
-        ids = read(reply)
-        if not ids or min(ids) < 0 or max(ids) >= self._vocabulary:
-            raise ValueError("no tokens, or ids outside the vocabulary")
-        return ids
 
     def _as_completed(
         self, work: Callable[[Item], Coroutine[Any, Any, Result]], items: Iterable[Item]
@@ -166,9 +124,12 @@ class ServerEngine:
 
     def _try_seeds(self, server: Server, seeds: Sequence[int]) -> list[tuple[int, ...]]:
         """A short rollout for each seed, from a prompt that could go on in many ways."""
-        sampling = Sampling(temperature=1.5, top_p=1.0)
+        temperature = 1.5
+        if self.tokenizer.is_text:
+            temperature = 1.0  # the most that Together takes
+        sampling = Sampling(temperature=temperature, top_p=1.0)
         stops = Stops(self.tokenizer, self.info.end_ids, sampling)
-        prompt = self.tokenizer.encode_prompt("Some words at random:")
+        prompt = self.dialect.open_ended_prompt()
         rollouts = []
         for seed in seeds:
             request = Request(prompt=prompt, seed=seed, max_tokens=8)
@@ -212,3 +173,14 @@ class ServerEngine:
 
     def score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[list[float]]:
         return self._send_all([self.dialect.score(*pair) for pair in pairs])
+
+
+def ServerEngine(source: Any, urls: list[str], *, served_model: Any, **limits: Any) -> PooledEngine:
+    """Until `load` calls `connect` itself."""
+    from cuelab.engines.server.connect import Wanted, connect
+
+    wanted = Wanted(
+        name=source.name, revision=None, adapter=None, served_model=served_model, api="auto"
+    )
+    vars(wanted)["source"] = source
+    return connect(urls, wanted, **limits)

@@ -1,4 +1,4 @@
-"""The two ways in which a request to a server can go wrong."""
+"""The ways in which a request to a server can go wrong."""
 
 from cuelab.core.errors import CuelabError
 
@@ -9,6 +9,15 @@ class Refused(CuelabError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_about_the_account(self) -> bool:
+        """Or about the address. Either way, another form of request would do no better."""
+        return self.status in (401, 402) or self.status < 400
+
+
+class Looping(Refused):
+    """Ollama threw a response away because it repeated one token, which a rollout may do."""
 
 
 class RequestFailed(Exception):

@@ -1,58 +1,40 @@
-"""Find out what a server is, and make sure that it serves the model that the user named.
+"""The token path: make sure that a server holds the model whose tokenizer cuelab has.
 
 cuelab sends token ids from the named model's tokenizer, and records that model in the run. A server
 with another model would answer all the same, so its name, size and tokenizer are checked first.
 """
 
 import logging
-import re
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
+from cuelab.core.types import Sampling
+from cuelab.engines.server.backend import Backend
 from cuelab.engines.server.cards import (
     Ask,
     Card,
     Facts,
     base_card,
-    list_cards,
+    llama_cpp_limits,
     model_facts,
+    normalised,
+    not_served,
     root_of,
 )
 from cuelab.engines.server.dialects import DIALECTS, Generic, LlamaCpp, OpenAI
 from cuelab.engines.server.errors import Refused
-from cuelab.engines.server.transport import Server, Transport
 from cuelab.engines.server.watch import ModelWatch
 from cuelab.engines.source import ModelSource
+from cuelab.engines.stops import Stops
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT = 60.0  # seconds
+_CONCURRENCY = 256
 _TEST_TEXT = "Okay, so $\\frac{3}{4}$ of the 1,250 naïve café owners said: wait.\n\nAnswer: 938"
-_FORMAT_SUFFIX = re.compile(r"([-_.](gguf|bf16|fp?16|fp?32|i?q\d\w*))+$")
-_NO_SUCH_ENDPOINT = (404, 405, 501)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Identity:
-    """What one server turned out to be."""
-
-    dialect: OpenAI
-    root: str  # the weights behind the served name
-    context: int | None
-    slots: int | None  # how many requests it works on at once, if it says
-
-
-def _normalised(name: str) -> str:
-    """Org/Name-1B, its path in the Hub's cache and name-1b-f16.gguf all give name1b."""
-    in_hub_cache = re.search(r"models--[^/]+?--([^/]+)/snapshots", name)
-    last_part = re.split(r"[/\\]", name.rstrip("/"))[-1]
-    if in_hub_cache:
-        last_part = in_hub_cache[1]
-    without_tag = last_part.lower().split(":")[0]
-    return re.sub(r"[^a-z0-9]", "", _FORMAT_SUFFIX.sub("", without_tag))
 
 
 def _choose_card(
@@ -64,21 +46,10 @@ def _choose_card(
             matches = str(card["id"]) == served_model
         else:
             same_kind = bool(card.get("parent")) == bool(source.adapter)
-            matches = same_kind and _normalised(root_of(card)) == _normalised(wanted)
+            matches = same_kind and normalised(root_of(card)) == normalised(wanted)
         if matches:
             return card
-
-    offered = []
-    for card in cards[:10]:
-        name = str(card["id"])
-        if root_of(card) == name:
-            offered.append(repr(name))
-        else:
-            offered.append(f"{name!r} from {root_of(card)!r}")
-    message = f"{url} serves {', '.join(offered)}, not {served_model or wanted}."
-    if not served_model:
-        message += " If one of these is that model, name it with --served-model."
-    raise CuelabError(message)
+    raise not_served(cards, served_model or wanted, url=url, is_vouched=bool(served_model))
 
 
 def _require_same_size(card: Card, source: ModelSource, *, url: str) -> None:
@@ -94,7 +65,7 @@ async def _tokenize_test_text(ask: Ask, dialect: OpenAI) -> Any:
     try:
         return await ask(call.path, call.body, call.read)
     except Refused as refusal:
-        if refusal.status in _NO_SUCH_ENDPOINT:
+        if refusal.status in (400, 403, 404, 405, 422, 501):  # a gateway may forbid it
             return None
         raise
 
@@ -121,38 +92,66 @@ async def _describe(ask: Ask, *, dialect: OpenAI) -> Facts:
     return facts
 
 
-def _read_llama_cpp_limits(reply: Any) -> tuple[int, int]:
-    return reply["default_generation_settings"]["n_ctx"], reply["total_slots"]
+async def _takes_ids(ask: Ask, dialect: OpenAI) -> bool:
+    """Whether a server of no known kind accepts the requests of the token path."""
+    sampling = Sampling()
+    call = dialect.complete(
+        prompt=dialect.tokenizer.encode_prompt("a"),
+        max_tokens=1,
+        seed=0,
+        sampling=sampling,
+        stops=Stops(dialect.tokenizer, (), sampling),
+    )
+    try:
+        await ask(call.path, call.body, lambda reply: reply)
+    except Refused as refusal:
+        if refusal.is_about_the_account:
+            raise
+        return False
+    return True
 
 
 async def identify(
-    transport: Transport, server: Server, source: ModelSource, served_model: str | None
-) -> Identity:
-    """Check a server, and set the watch that holds it to this model from now on."""
-    ask = partial(transport.call, seconds=_TIMEOUT, only=server)
-    cards = await list_cards(ask)
-    card = _choose_card(cards, source, served_model=served_model, url=server.url)
-    _require_same_size(card, source, url=server.url)
+    ask: Ask, *, url: str, cards: list[Card], source: ModelSource, served_model: str | None
+) -> Backend | None:
+    """Check a server. None if it turns out to take no token ids."""
+    card = _choose_card(cards, source, served_model=served_model, url=url)
+    _require_same_size(card, source, url=url)
     dialect_class = DIALECTS.get(card.get("owned_by", ""), Generic)
     dialect = dialect_class(
-        model=str(card["id"]), tokenizer=source.tokenizer, is_adapter=bool(card.get("parent"))
+        model=str(card["id"]),
+        tokenizer=source.tokenizer,
+        is_adapter=bool(card.get("parent")),
+        vocabulary=max(len(source.tokenizer), source.config.get_text_config().vocab_size),
     )
+    if dialect_class is Generic and not await _takes_ids(ask, dialect):
+        return None
     facts = await model_facts(ask, name=dialect.model, cards=cards)
 
     context = base_card(card, cards).get("max_model_len")
-    slots = None
-    if isinstance(dialect, LlamaCpp):
-        context, slots = await ask("/props", None, _read_llama_cpp_limits)
+    concurrency = _CONCURRENCY
+    on_laptop = isinstance(dialect, LlamaCpp)
+    if on_laptop:
+        context, concurrency = await llama_cpp_limits(ask)
 
     ids = await _tokenize_test_text(ask, dialect)
     if ids is None:
-        log.warning("%s has no /tokenize, so only its model's name is checked.", server.url)
+        log.warning("%s has no /tokenize, so only its model's name is checked.", url)
     else:
-        _require_same_tokenizer(ids, source, url=server.url)
+        _require_same_tokenizer(ids, source, url=url)
 
-    server.watch = ModelWatch(
-        server.url,
-        describe=partial(_describe, dialect=dialect),
-        facts=facts | _tokenizer_facts(ids),
+    info = replace(
+        source.info,
+        engine=f"{dialect.name} server ({PurePath(root_of(card)).name})",
+        dtype="the server's",
+        context=context or source.info.context,
+        accelerated=not on_laptop,
+        queues_ahead=not on_laptop,
     )
-    return Identity(dialect=dialect, root=root_of(card), context=context, slots=slots)
+    describe = partial(_describe, dialect=dialect)
+    return Backend(
+        dialect=dialect,
+        info=info,
+        concurrency=concurrency,
+        watch=ModelWatch(url, describe=describe, facts=facts | _tokenizer_facts(ids)),
+    )

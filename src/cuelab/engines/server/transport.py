@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import random
+import ssl
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -25,7 +26,8 @@ import aiohttp
 
 from cuelab.core.errors import CuelabError, first_line
 from cuelab.engines.server.cards import model_facts, served_models
-from cuelab.engines.server.errors import Refused, RequestFailed
+from cuelab.engines.server.errors import Looping, Refused, RequestFailed
+from cuelab.engines.server.proxies import is_loopback, proxy_for
 from cuelab.engines.server.watch import ModelWatch
 from cuelab.text.escapes import escape
 
@@ -37,6 +39,8 @@ KEY_VARIABLE = "CUELAB_API_KEY"
 _MAX_REPLY_BYTES = 2**28
 _MAX_BACKOFF = 30.0  # seconds between tries, unless the server asks for longer
 _MAX_PAUSE = 3600.0  # seconds that a server may ask for
+_UNKNOWN_PATH = b'{"error":"Unexpected endpoint'  # how LM Studio says 404, with status 200
+_LOOPING = b"token repeat limit reached"
 # What a reader raises on a reply that does not have the form that it expects.
 _UNUSABLE_REPLY = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -48,11 +52,17 @@ class Server:
     """One server of the pool, and how it has been doing."""
 
     url: str  # without /v1
+    version: str = "/v1"  # what comes before OpenAI's endpoints; "" if the URL already has it
     slots: int = 1  # most requests in flight
     in_flight: int = 0
     failures: int = 0  # in a row
     rests_until: float = 0.0
     watch: ModelWatch | None = None
+
+    def url_of(self, path: str) -> str:
+        if path.startswith("/v1/"):
+            return self.url + self.version + path.removeprefix("/v1")
+        return self.url + path
 
 
 def parse_url(text: str) -> str:
@@ -67,7 +77,7 @@ def parse_url(text: str) -> str:
     if parts.username or parts.password or parts.query:
         raise CuelabError(f"Keep credentials and queries out of the URL; set {KEY_VARIABLE}.")
     path = parts.path.rstrip("/")
-    for suffix in ("/completions", "/chat", "/v1"):
+    for suffix in ("/completions", "/chat", "/v1", "/beta"):
         path = path.removesuffix(suffix)
     return f"{parts.scheme}://{parts.netloc}{path}"
 
@@ -93,6 +103,7 @@ class Transport:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise CuelabError(f"{KEY_VARIABLE} holds characters that a header cannot.")
+        self._proxies = {server.url: proxy_for(server.url) for server in self.servers}
         self._slot_freed = asyncio.Condition()
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, name="cuelab-http", daemon=True)
@@ -100,11 +111,15 @@ class Transport:
         self._session = self.start(self._open_session()).result()
 
     async def _open_session(self) -> aiohttp.ClientSession:
-        # aiohttp reads no proxy from the environment, so the key goes to the named servers only.
-        headers = {}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
+        tls: ssl.SSLContext | bool = True
+        if any(server.url.startswith("https:") for server in self.servers):
+            tls = ssl.create_default_context()  # which reads SSL_CERT_FILE
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=tls))
+
+    @property
+    def may_charge(self) -> bool:
+        """Whether a server is on another machine, or is given a key."""
+        return bool(self._key) or not all(is_loopback(server.url) for server in self.servers)
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Run a coroutine on the transport's thread."""
@@ -147,11 +162,18 @@ class Transport:
                 now = time.monotonic()
                 give_up_at = min(give_up_at, now + self.patience)
                 if now >= give_up_at:
-                    raise CuelabError(f"{server.url}{path} keeps failing: {failure}") from None
+                    raise CuelabError(f"{server.url_of(path)} keeps failing: {failure}") from None
                 if now - began_at >= seconds:
                     seconds *= 2  # the server may only be slow
             finally:
                 await self._release_slot(server, wake_all=health_changed)
+
+    async def call_once(self, path: str, read: Callable[[Any], T], server: Server) -> T:
+        """GET an endpoint that the server may lack, whatever it then answers."""
+        try:
+            return await self._request(server, path, None, read, seconds=30)
+        except RequestFailed as failure:
+            raise CuelabError(f"{server.url_of(path)} failed: {failure}") from None
 
     async def _watched_request(
         self, server: Server, path: str, body: Any, read: Callable[[Any], T], *, seconds: float
@@ -168,6 +190,8 @@ class Transport:
         sent_at = await watch.before_request(ask)
         try:
             result = await ask(path, body, read)
+        except Looping:
+            raise
         except Refused:
             # If another model is the reason for the refusal, that is the clearer error.
             with suppress(RequestFailed, Refused):
@@ -179,11 +203,18 @@ class Transport:
     async def _request(
         self, server: Server, path: str, body: Any, read: Callable[[Any], T], *, seconds: float
     ) -> T:
+        # Not a header of the session, which some versions of aiohttp send to a proxy too.
+        headers = {}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        url = server.url_of(path)
         try:
             async with self._session.request(
                 method="GET" if body is None else "POST",
-                url=server.url + path,
+                url=url,
                 json=body,
+                headers=headers,
+                proxy=self._proxies[server.url],
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
             ) as response:
@@ -194,11 +225,15 @@ class Transport:
                         raise CuelabError(f"{server.url} sent a reply of over 256 MiB.")
         except TimeoutError as error:
             raise RequestFailed(f"no reply in {seconds:.0f} s") from error
+        except aiohttp.ClientHttpProxyError as error:  # whose text may hold the proxy's password
+            raise RequestFailed(f"the proxy answered HTTP {error.status}") from None
         except aiohttp.ClientError as error:
             raise RequestFailed(self._quotable(first_line(error))) from None
 
         if response.status != 200:
-            raise self._error_for(response, data, url=server.url + path)
+            raise self._error_for(response, data, url=url)
+        if data.startswith(_UNKNOWN_PATH):
+            raise Refused(f"{url} is not an endpoint of this server.", 404)
         try:
             return read(json.loads(data))
         except _UNUSABLE_REPLY as error:
@@ -209,12 +244,16 @@ class Transport:
     ) -> RequestFailed | Refused:
         status = response.status
         description = f"HTTP {status}: {self._quotable(data.decode(errors='replace'))}"
+        if _LOOPING in data:
+            return Looping(f"{url} dropped a response ({description}).", status)
         if status in (408, 429) or (status >= 500 and status != 501):
             retry_after = _retry_after(response.headers.get("Retry-After", ""))
             return RequestFailed(description, retry_after=retry_after, rate_limited=status == 429)
         message = f"{url} refused the request ({description})."
-        if status in (401, 403):
+        if status in (401, 403) and not self._key:
             message += f" Set {KEY_VARIABLE} to its key."
+        elif status == 401:
+            message += f" Check the key in {KEY_VARIABLE}."
         elif status < 400:
             message += " Redirects are not followed; give the final URL."
         return Refused(message, status)

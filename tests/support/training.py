@@ -25,16 +25,16 @@ class Letters:
         return answer == "e"
 
 
-def make_policy(folder, **settings):
+def make_policy(folder, device="cpu", **settings):
     """With an adapter that already does something."""
-    recipe, distributed = TrainSettings(**{"lora_rank": 4} | settings), Distributed("cpu")
+    recipe, distributed = TrainSettings(**{"lora_rank": 4} | settings), Distributed(device)
     model = load_policy(find_model(str(folder)), recipe, torch.float32, distributed.device)
     policy = Policy(model, recipe, torch.float32, distributed)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, parameter in policy.trained.items():
             if "lora_B" in name:
-                parameter.normal_(std=0.05, generator=generator)
+                parameter.copy_(torch.empty(parameter.shape).normal_(std=0.05, generator=generator))
     return policy, distributed, recipe
 
 

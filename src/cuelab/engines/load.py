@@ -2,16 +2,19 @@
 
 import gc
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
+from weakref import WeakSet
 
 from cuelab.core.arguments import listed
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
 from cuelab.core.settings import Option, Settings, option_name, public, setting
 from cuelab.engines.protocol import Engine
+from cuelab.engines.room import HoldsModel
 from cuelab.engines.source import find_model
 from cuelab.io.files import PathLike
 
@@ -30,6 +33,16 @@ _APPLIES_TO = {
 }
 
 
+class _Opened(threading.local):
+    """The engines that this thread's studies opened. No user holds them, or has changed them."""
+
+    def __init__(self) -> None:
+        self.engines = WeakSet[HoldsModel]()
+
+
+_opened = _Opened()
+
+
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings(Settings):
     """Engine.
@@ -46,7 +59,7 @@ class EngineSettings(Settings):
         "auto", "float32, bfloat16 or float16. The default is the fast one for the machine."
     )
     device: str = setting("auto", "cpu, cuda or cuda:N.")
-    memory: float | None = setting(None, "The embedded engine's budget for its KV cache, in GB.")
+    memory: float | None = setting(None, "The most for the embedded engine's KV cache, in GB.")
     engine_args: Mapping[str, Any] | None = setting(
         None,
         "NAME=VALUE for vLLM, such as tensor_parallel_size=4. Repeatable.",
@@ -144,8 +157,14 @@ def split_revision(model: PathLike, settings: EngineSettings) -> tuple[str, Engi
 
 
 def open_model(model: Model, settings: EngineSettings | None = None) -> Engine:
-    """An engine is returned as it is."""
-    settings = settings or EngineSettings()
+    """For a study's own use. An engine is returned as it is."""
+    engine = _open(model, settings or EngineSettings())
+    if engine is not model and isinstance(engine, HoldsModel):
+        _opened.engines.add(engine)
+    return engine
+
+
+def _open(model: Model, settings: EngineSettings) -> Engine:
     if not isinstance(model, str | os.PathLike):
         if not is_engine(model):
             raise CuelabError(
@@ -182,9 +201,16 @@ def open_model(model: Model, settings: EngineSettings | None = None) -> Engine:
     )
 
 
+def release_models() -> None:
+    """Clear the GPU of the models that studies opened. Those that the user loaded stay."""
+    for engine in list(_opened.engines):
+        engine.release()
+    gc.collect()
+
+
 def open_next_model(model: Model, settings: EngineSettings) -> Engine:
     """In a study of several models, where the one before may still fill the device."""
-    gc.collect()
+    release_models()
     return open_model(model, settings)
 
 
@@ -210,7 +236,7 @@ def model_folder(model: Model, settings: EngineSettings) -> tuple[str, EngineSet
 @public(EngineSettings)
 def load_engine(model: Model, **options: Unpack[EngineOptions]) -> Engine:
     """Open a Hub name, a model folder or an adapter folder. Weights load on first use."""
-    return open_model(model, EngineSettings.take(options))
+    return _open(model, EngineSettings.take(options))
 
 
 @public()

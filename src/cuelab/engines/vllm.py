@@ -5,27 +5,31 @@ setting explicitly, and applies its own stopping rules to what comes back, so th
 the same here as on every other engine.
 """
 
-import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Completion, Request, Sampling
-from cuelab.engines.internals.vllm_internals import EngineLoop, final_output_only
+from cuelab.engines import adapters
+from cuelab.engines.internals.vllm_internals import EngineLoop, final_output_only, gpu_capacity
 from cuelab.engines.protocol import Ids
+from cuelab.engines.room import DoesNotFit
 from cuelab.engines.source import ModelSource, loading
 from cuelab.engines.stops import Stops, seed_for_rest
+from cuelab.engines.vllm_adapters import copy_adapter, is_wrapped, lora_rank
 
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes of buffer that vLLM offers
-_UNSUPPORTED_LORA_SETTINGS = ("use_dora", "modules_to_save", "rank_pattern", "alpha_pattern")
 _MAX_QUEUED = 2048  # twice vLLM's largest default batch
 _DEFAULT_MAX_LOGPROBS = 20
+_SPARE_TOKENS = 2048  # for longer prompts than were expected, since a restart takes a minute
+_WEIGHTS_SHARE = 0.7  # of a GPU, in the advice on how many to use
 
 # cuelab's numbers rest on these arguments, so the user cannot change them.
 _FIXED_ARGUMENTS = {"generation_config": "vllm", "logprobs_mode": "raw_logprobs"}
@@ -41,45 +45,18 @@ _RESERVED_ARGUMENTS = {
 _SPEED_ARGUMENTS = re.compile(
     r".*_parallel_size|max_num_.*|gpu_memory_utilization|enforce_eager|enable_prefix_caching|"
     r"kv_cache_memory_bytes|distributed_executor_backend|max_model_len|disable_log_stats|"
-    r"compilation_config|async_scheduling|enable_chunked_prefill|download_dir|cpu_offload_gb"
+    r"compilation_config|async_scheduling|enable_chunked_prefill|download_dir|cpu_offload_gb|"
+    r"enable_sleep_mode"
 )
 
 
-def lora_rank(source: ModelSource) -> int:
-    """The `max_lora_rank` for the source's adapter, after checking that vLLM applies all of it."""
-    import torch
-    from safetensors import safe_open
-    from transformers import AutoModelForCausalLM
-
-    assert source.adapter
-    with loading(f"the adapter {source.adapter}"):
-        config = json.loads((source.adapter / "adapter_config.json").read_bytes())
-        with safe_open(source.adapter / "adapter_model.safetensors", "pt") as file:
-            keys = file.keys()
-        with torch.device("meta"):
-            modules = dict(AutoModelForCausalLM.from_config(source.config).named_modules())
-
-    unsupported = [name for name in _UNSUPPORTED_LORA_SETTINGS if config.get(name)]
-    if config["r"] > _LORA_RANKS[-1]:
-        unsupported.append(f"a rank above {_LORA_RANKS[-1]}")
-    if unsupported:
-        raise CuelabError(
-            f"vLLM cannot apply an adapter with {unsupported[0]}. "
-            "Merge it, or use --engine embedded."
-        )
-    for key in keys:
-        module_name = re.sub(r"^base_model\.model\.|\.(lora_|base_layer).*", "", key)
-        if module_name not in modules:
-            raise CuelabError(f"The adapter's weight {key} fits no module of {source.name}.")
-    return lora_buffer(config["r"])
-
-
-def lora_buffer(rank: int) -> int:
-    """The smallest `max_lora_rank` that vLLM offers and that holds this rank."""
-    for size in _LORA_RANKS:
-        if size >= rank:
-            return size
-    raise CuelabError(f"vLLM takes LoRA ranks up to {_LORA_RANKS[-1]}.")
+def gpus_per_model(arguments: Mapping[str, Any]) -> int:
+    """How many workers vLLM spreads its work over, with these arguments."""
+    workers = 1
+    for name, value in arguments.items():
+        if name.endswith("_parallel_size") and isinstance(value, int):
+            workers *= value
+    return workers
 
 
 def _engine_name(arguments: Mapping[str, Any]) -> str:
@@ -102,7 +79,7 @@ class _Running:
 
 
 class VllmEngine:
-    """An `Engine` on a `vllm.LLM`, which starts on first use.
+    """An `Engine` on a `vllm.LLM`, which starts on first use, with room for the job's sequences.
 
     `arguments` go to `vllm.LLM`. With `training`, the log-probabilities of sampled tokens are
     taken after the temperature is applied.
@@ -138,49 +115,139 @@ class VllmEngine:
             accelerated=True,
             queues_ahead=True,
         )
-        self._lora_ids = count(2)  # the source's own adapter is 1
+        self._expected_tokens = 0
+        self._length = 0  # the `max_model_len` of the vLLM that is running
+        self._llm: Any = None
+        self._loop: EngineLoop | None = None
+        self._weights = source.adapter  # the folder of an adapter or model to sample from
+        self._lora: Any = None  # the `LoRARequest` that goes with every request
+        self._lora_ids = count(1)
+        self._is_asleep = False
 
-    @cached_property
+    @property
     def llm(self) -> Any:
-        with loading(f"{self._source.name} in vLLM"):
-            from vllm import LLM
-
-            return LLM(self._source.name, revision=self._source.commit, **self._arguments)
-
-    @cached_property
-    def _loop(self) -> EngineLoop:
-        return EngineLoop(self.llm)
-
-    @cached_property
-    def _lora(self) -> Any:
-        """The `LoRARequest` that goes with every request, or None."""
-        from vllm.lora.request import LoRARequest
-
-        if not self._source.adapter:
-            return None
-        return LoRARequest("adapter", 1, str(self._source.adapter))
+        self.prepare()
+        return self._llm
 
     def prepare(self) -> None:
-        assert self.llm
+        self._started(self._expected_tokens)
+
+    def expect(self, tokens: int) -> None:
+        self._expected_tokens = max(self._expected_tokens, tokens)
+
+    def release(self) -> None:
+        if self._loop:
+            self._loop.shut_down()
+        self._llm = None
+        self._loop = None
+        self._lora = None
+        self._is_asleep = False
+
+    def sleep(self) -> None:
+        """Lend vLLM's GPU memory to others until its next use, if it was started to allow that."""
+        if self._loop and self._arguments.get("enable_sleep_mode") and not self._is_asleep:
+            self._llm.sleep(level=1)  # which keeps the weights in the host's memory
+            self._is_asleep = True
+
+    def _started(self, tokens: int) -> EngineLoop:
+        """vLLM, awake and with room for a sequence of this length. It restarts if it has less."""
+        if self._loop and self._length < min(tokens, self.info.context):
+            self.release()
+            tokens = max(tokens, 2 * self._length)
+        if self._loop is None:
+            self._start(max(tokens, self._expected_tokens))
+        if self._is_asleep:
+            self._llm.wake_up()
+            self._is_asleep = False
+        assert self._loop
+        return self._loop
+
+    def _start(self, tokens: int) -> None:
+        """vLLM refuses to start unless one sequence of `max_model_len` fits in its cache."""
+        length = min(tokens + _SPARE_TOKENS, self.info.context)
+        arguments = {"max_model_len": length, **self._arguments}
+        self._length = arguments["max_model_len"]
+        self._require_room_for_weights()
+        with loading(f"{self._source.name} in vLLM, with room for {self._length:,} tokens"):
+            from vllm import LLM
+
+            self._llm = LLM(self._source.name, revision=self._source.commit, **arguments)
+        self._loop = EngineLoop(self._llm)
+        try:
+            if self._weights:
+                self._load_weights(self._weights)
+            if self._source.adapter:
+                self._check_adapter(self._source.adapter)
+        except BaseException:
+            self.release()
+            raise
+
+    def _require_room_for_weights(self) -> None:
+        """vLLM's cache has a layout of its own, so only the weights' need is certain."""
+        arguments = self._arguments
+        is_smaller = any(re.search("quantization|offload", name) for name in arguments)
+        capacity = gpu_capacity()
+        if not capacity or is_smaller or hasattr(self._source.config, "quantization_config"):
+            return
+        from cuelab.engines import memory
+
+        parameters = memory.model_without_weights(self._source).num_parameters()
+        weights = parameters * (4 if self.info.dtype == "float32" else 2)
+        if weights > capacity * gpus_per_model(arguments):
+            gpus = 2 ** math.ceil(math.log2(weights / (_WEIGHTS_SHARE * capacity)))
+            raise DoesNotFit(
+                f"The weights of {self._source.name} take {memory.gigabytes(weights)}, and a GPU "
+                f"has {memory.gigabytes(capacity)}. They would fit on {gpus} of them, with "
+                f"--engine-arg tensor_parallel_size={gpus}."
+            )
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="cuelab-")
+
+    def _load_weights(self, folder: Path, *, amplify: float = 1.0) -> None:
+        from vllm.lora.request import LoRARequest
+
+        assert self._loop
+        if not (folder / "adapter_config.json").exists():
+            self._loop.reload_weights(folder)
+            return
+        config = self._source.config
+        if amplify != 1 or is_wrapped(config):
+            copy = Path(self._scratch.name, "adapter")
+            folder = copy_adapter(folder, copy, config=config, amplify=amplify)
+        # vLLM reads an id's files only once and keys its prefix cache by name, so both are new.
+        lora_id = next(self._lora_ids)
+        lora = LoRARequest(f"adapter-{lora_id}", lora_id, str(folder))
+        with loading(f"the adapter {self._weights} in vLLM"):
+            self._loop.replace_lora(old=self._lora, new=lora)
+        self._lora = lora
+
+    def _check_adapter(self, folder: Path) -> None:
+        """A very small update may round away, so it is amplified before it counts as ignored."""
+        pairs = [adapters.probe(self.tokenizer)]
+        [base] = self._score(pairs, adapted=False)
+        if self.score(pairs) != [base]:
+            return
+        largest = adapters.largest_update(folder)
+        if largest:
+            self._load_weights(folder, amplify=1 / largest)
+            [amplified] = self.score(pairs)
+            adapters.require_effect(amplified, base, adapter=folder, engine="vLLM")
+            self._load_weights(folder)
 
     def use_weights(self, folder: Path) -> None:
         """Sample from now on with the adapter, or the whole model, that was just saved there."""
-        from vllm.lora.request import LoRARequest
-
-        if (folder / "adapter_config.json").exists():
-            # vLLM reads an id's files only once and keys its prefix cache by name, so both are new.
-            lora_id = next(self._lora_ids)
-            lora = LoRARequest(f"adapter-{lora_id}", lora_id, str(folder))
-            self._loop.replace_lora(old=self._lora, new=lora)
-            self._lora = lora
-        else:
-            self._loop.reload_weights(folder)
-        self.llm.reset_prefix_cache()
+        self._weights = None
+        self.prepare()
+        self._weights = folder
+        self._load_weights(folder)
+        self._llm.reset_prefix_cache()
 
     def _submit(self, request: Request, sampling: Sampling, stops: Stops) -> str:
         from vllm import SamplingParams
 
-        self.info.check(request)
+        assert self._loop
         with loading("these sampling settings into vLLM"):
             parameters = SamplingParams(
                 temperature=sampling.temperature,
@@ -200,16 +267,26 @@ class VllmEngine:
         return self._loop.add_request(token_ids, parameters, lora=self._lora)
 
     def sample(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        loop = self._loop
+        loop = None
         waiting = iter(requests)
         stops = Stops(self.tokenizer, self.info.end_ids, sampling)
         running: dict[str, _Running] = {}  # by request id
         try:
             while True:
-                for request in islice(waiting, _MAX_QUEUED - len(running)):
-                    running[self._submit(request, sampling, stops)] = _Running(request)
-                if not running:
+                queue = list(map(_Running, islice(waiting, _MAX_QUEUED - len(running))))
+                if not queue and not running:
                     return
+                longest = 0
+                for entry in queue:
+                    self.info.check(entry.request)
+                    longest = max(longest, len(entry.request.prompt) + entry.request.max_tokens)
+                if self._started(longest) is not loop:  # a new vLLM knows none of the requests
+                    queue = [*running.values(), *queue]
+                    running.clear()
+                loop = self._started(longest)
+                for entry in queue:
+                    running[self._submit(entry.request, sampling, stops)] = entry
+
                 for output in loop.step():
                     if output.request_id not in running:
                         continue  # it belongs to an earlier call, which was abandoned
@@ -223,10 +300,12 @@ class VllmEngine:
                     else:
                         yield replace(result, logprobs=logprobs[: len(result.token_ids)])
         finally:
-            if running:
+            if running and loop and loop is self._loop:
                 loop.abort(list(running))
 
-    def _prefill(self, sequences: Sequence[Ids], **logprob_settings: int) -> list[Any]:
+    def _prefill(
+        self, sequences: Sequence[Ids], *, adapted: bool = True, **logprob_settings: int
+    ) -> list[Any]:
         """vLLM's outputs for one token after each sequence, with the log-probabilities asked."""
         from vllm import SamplingParams
 
@@ -237,7 +316,9 @@ class VllmEngine:
         parameters = SamplingParams(
             max_tokens=1, temperature=0, detokenize=False, **logprob_settings
         )
-        return list(self.llm.generate(prompts, parameters, lora_request=self._lora, use_tqdm=False))
+        self._started(max(map(len, sequences), default=0) + 1)
+        lora = self._lora if adapted else None
+        return list(self._llm.generate(prompts, parameters, lora_request=lora, use_tqdm=False))
 
     def next_tokens(self, prompts: Sequence[Ids], k: int) -> list[list[tuple[int, float]]]:
         limit = self._arguments.get("max_logprobs", _DEFAULT_MAX_LOGPROBS)
@@ -254,8 +335,11 @@ class VllmEngine:
         return results
 
     def score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[list[float]]:
+        return self._score(pairs, adapted=True)
+
+    def _score(self, pairs: Sequence[tuple[Ids, Ids]], *, adapted: bool) -> list[list[float]]:
         sequences = [(*prompt, *continuation) for prompt, continuation in pairs]
-        outputs = self._prefill(sequences, prompt_logprobs=0)
+        outputs = self._prefill(sequences, adapted=adapted, prompt_logprobs=0)
         scores = []
         for (prompt, continuation), output in zip(pairs, outputs, strict=True):
             logprobs = []

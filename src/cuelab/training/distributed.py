@@ -4,6 +4,7 @@ The same code runs alone, with a copy of the model in each process, or with the 
 FSDP. In a run with one process, every method here returns at once.
 """
 
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -26,8 +27,13 @@ class Distributed:
             if not find_spec(tracker):
                 raise CuelabError(f"--log-with {tracker} needs: pip install {tracker}")
         self.device: torch.device = choose_device(device)
+        # Accelerate keeps one state for the process, which cannot go from a GPU to the CPU. It
+        # needs to know the device only when it has started several processes.
+        is_launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
         self.accelerator = Accelerator(
-            cpu=self.device.type == "cpu", log_with=list(trackers) or None, project_dir="."
+            cpu=self.device.type == "cpu" and (is_launched or not torch.cuda.is_available()),
+            log_with=list(trackers) or None,
+            project_dir=".",
         )
         self.rank = self.accelerator.process_index
         self.size = self.accelerator.num_processes

@@ -17,7 +17,7 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.recorder import RolloutGrader, with_grade
 from cuelab.evaluation.seen import TrainingHistory, fingerprints
 from cuelab.training import update
-from cuelab.training.actor import Actor
+from cuelab.training.actor import Actor, require_agreement
 from cuelab.training.curriculum import ConditionMix, Order
 from cuelab.training.distributed import Distributed
 from cuelab.training.measures import text_measures
@@ -166,9 +166,10 @@ class Grpo:
         slots = self._slots(step)
         own_slots = list(distributed.share(slots))
 
-        self.actor.sync_weights(self.policy, self.folder)
         cue_probability = self._cue_probabilities(own_slots)
-        scored = self._score(self._sample(own_slots), step)
+        with self.actor.sampling(self.policy, self.folder):
+            completions = self._sample(own_slots)
+        scored = self._score(completions, step)
         followed = None
         if scored and scored[0].rollout.sample == _FOLLOWED:
             shown = scored.pop(0).rollout
@@ -191,6 +192,7 @@ class Grpo:
         corrected = self.actor.corrected
         parts = update.prepare(self.policy, distributed, recipe, batch, limit, corrected)
         learned = update.update(self.policy, distributed, recipe, parts, step)
+        require_agreement(learned["mismatch"], step=step)
 
         row = {
             "reward": float(batch.rewards.mean()),

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from cuelab.core.errors import CuelabError
-from cuelab.engines import Engine
+from cuelab.engines import Engine, memory
 from cuelab.engines.embedded.engine import EmbeddedEngine
 from cuelab.engines.embedded.hidden import decoder_layers
 from cuelab.engines.embedded.weights import choose_device, load_weights
@@ -45,7 +45,9 @@ class Editable:
 
     def __init__(self, source: ModelSource, device: str) -> None:
         self._source = source
-        self.model: Any = load_weights(source, torch.float32, choose_device(device))
+        torch_device = choose_device(device)
+        memory.require_room(source, torch.float32, torch_device, tokens=0)
+        self.model: Any = load_weights(source, torch.float32, torch_device)
         self.model.requires_grad_(False)
         self._module = _last_mlp_output(self.model, source.name)
         self._original = self._module.weight.data.clone()

@@ -4,7 +4,7 @@ import gc
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,15 +13,17 @@ import torch
 from cuelab.core.errors import CuelabError
 from cuelab.core.identity import Identity, identity_of
 from cuelab.core.types import Problem
-from cuelab.engines.load import EngineSettings, engine_kind, open_model
+from cuelab.engines.load import EngineSettings, engine_kind, open_model, release_models
+from cuelab.engines.memory import available_bytes, model_without_weights
 from cuelab.engines.source import find_model
+from cuelab.engines.vllm import gpus_per_model
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import without_seen
 from cuelab.grading.maths.grader import MathsGrader
 from cuelab.runs import Run
 from cuelab.tasks import Task
 from cuelab.training import memory
-from cuelab.training.actor import Actor, EmbeddedActor, VllmActor
+from cuelab.training.actor import Actor, EmbeddedActor, VllmActor, require_own_samplers
 from cuelab.training.curriculum import ConditionMix, held_out, split
 from cuelab.training.datasets import SftDataset
 from cuelab.training.distributed import Distributed
@@ -134,16 +136,32 @@ class TrainingJob:
         if not self._dataset:
             experiment.check_room(problems, conditions)
         prompt, _ = experiment.longest_prompt(problems, conditions)
-        self.memory = memory.estimate(
-            self._source,
-            self._recipe,
-            self._dtype,
-            self.distributed,
-            prompt,
-            self.cap,
-            samples=not self._dataset,
+        self._longest = prompt + self.cap
+        self._plan_memory(prompt)
+
+    def _plan_memory(self, prompt: int) -> None:
+        distributed = self.distributed
+        arguments = self._engine_settings.engine_args or {}
+        sampler = None if self._dataset else self._kind
+        if sampler == "vllm":
+            require_own_samplers(arguments, distributed)
+        work = memory.Workload.of(
+            model_without_weights(self._source),
+            dtype=self._dtype,
+            device=distributed.device,
+            prompt=prompt,
+            response=self.cap,
+            sampler=sampler,
+            shards=distributed.size if distributed.sharded else 1,
+            vllm_gpus=gpus_per_model(arguments),
         )
-        steps_done(experiment.folder, self.total)  # a run that has gone further is refused
+        release_models()
+        # All the processes follow one plan, which must fit the fullest device.
+        available = min(distributed.gather([available_bytes(distributed.device)]))
+        self.memory = memory.plan_training(work, self._recipe, available)
+        # A run that has gone further is refused here, and one that is finished needs no memory.
+        if steps_done(self.experiment.folder, self.total) < self.total:
+            memory.require_fit(self._source.name, work, self._recipe, self.memory)
 
     @contextmanager
     def open(self) -> Iterator[Run | None]:
@@ -162,14 +180,26 @@ class TrainingJob:
         source = self._source
         if self._kind == "vllm":
             arguments = settings.engine_args or {}
-            return VllmActor(model, source, source.info.dtype, self.distributed, arguments)
+            return VllmActor(
+                model,
+                source,
+                self.distributed,
+                arguments,
+                tokens=self._longest,
+                gpu_bytes=self.memory.for_vllm,
+            )
         return EmbeddedActor(model, source, self._dtype, self.distributed, settings.memory)
 
-    def _method(self, folder: Path) -> Method:
-        recipe = self._recipe
+    @contextmanager
+    def _method(self, folder: Path) -> Iterator[Method]:
+        recipe = replace(
+            self._recipe,
+            batch_tokens=self.memory.batch_tokens,
+            gradient_checkpointing=self.memory.checkpointing,
+        )
         model = load_policy(self._source, recipe, self._dtype, self.distributed.device)
         if self._dataset:
-            return Supervised(
+            yield Supervised(
                 dataset=self._dataset,
                 experiment=self.experiment,
                 recipe=recipe,
@@ -177,25 +207,23 @@ class TrainingJob:
                 policy=Policy(model, recipe, self._dtype, self.distributed, self.total),
                 distributed=self.distributed,
             )
-        actor = self._actor(model)  # before the policy shards the model
-        return Grpo(
-            experiment=self.experiment,
-            recipe=recipe,
-            mix=self.mix,
-            policy=Policy(model, recipe, self._dtype, self.distributed, self.total),
-            actor=actor,
-            distributed=self.distributed,
-            folder=folder,
-            followed=next(iter(self.test), None),
-        )
+            return
+        with closing(self._actor(model)) as actor:  # before the policy shards the model
+            yield Grpo(
+                experiment=self.experiment,
+                recipe=recipe,
+                mix=self.mix,
+                policy=Policy(model, recipe, self._dtype, self.distributed, self.total),
+                actor=actor,
+                distributed=self.distributed,
+                folder=folder,
+                followed=next(iter(self.test), None),
+            )
 
-    def train(self, run: Run | None) -> Path:
-        """Take the steps that are still to take, and return the run's folder."""
-        folder: Path = self.distributed.broadcast(run and run.path)
-        if steps_done(folder, self.total) < self.total:
-            log.info("%s", self.memory)
+    def _take_steps(self, folder: Path, run: Run | None) -> None:
+        with self._method(folder) as method:
             run_steps(
-                self._method(folder),
+                method,
                 distributed=self.distributed,
                 recipe=self._recipe,
                 folder=folder,
@@ -203,6 +231,13 @@ class TrainingJob:
                 total=self.total,
                 tokenizer=self._source.tokenizer.backend,
             )
+
+    def train(self, run: Run | None) -> Path:
+        """Take the steps that are still to take, and return the run's folder."""
+        folder: Path = self.distributed.broadcast(run and run.path)
+        if steps_done(folder, self.total) < self.total:
+            log.info("%s", self.memory)
+            self._take_steps(folder, run)
             gc.collect()
             torch.cuda.empty_cache()
         return folder

@@ -5,8 +5,10 @@ gradients with the others, or FSDP may shard the model among them. Either way, e
 call the same methods in the same order.
 """
 
+import gc
+import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,51 +20,23 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.hashing import seed_of
 from cuelab.engines.embedded.weights import load_weights
 from cuelab.engines.internals.torch_internals import without_checkpoint_wrappers
 from cuelab.engines.internals.transformers_internals import checkpoint_layers_without_dropout
+from cuelab.engines.room import DoesNotFit
 from cuelab.engines.source import ModelSource, loading
+from cuelab.training import memory
 from cuelab.training.distributed import Distributed
 from cuelab.training.head import Loss
+from cuelab.training.lora import has_adapter, with_lora
 from cuelab.training.packing import Item
 from cuelab.training.recipe import TrainSettings
 from cuelab.training.scorer import Scorer
 
+log = logging.getLogger(__name__)
+
 OPTIMISER = "optimiser.safetensors"
 _DUMMY_ITEM = Item(prompt=(0,), completion=(0,))
-
-
-def batch_tokens(recipe: TrainSettings, device: torch.device) -> int:
-    """The number of tokens in one forward pass."""
-    if recipe.batch_tokens:
-        return recipe.batch_tokens
-    if device.type == "cpu":
-        return 1024
-    return 8192
-
-
-def has_adapter(model: Any) -> bool:
-    return hasattr(model, "peft_config")
-
-
-def with_lora(model: Any, source: ModelSource, recipe: TrainSettings) -> Any:
-    """The model with a new adapter, or with the source's own to train further."""
-    from peft import LoraConfig, PeftModel, get_peft_model
-
-    with loading(f"an adapter for {source.name}"), torch.random.fork_rng():
-        if source.adapter:
-            return PeftModel.from_pretrained(
-                model, source.adapter, is_trainable=True, strict_adapter_check="error"
-            )
-        torch.manual_seed(seed_of(recipe.seed, "lora"))
-        config = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=recipe.lora_rank,
-            lora_alpha=recipe.lora_alpha or recipe.lora_rank,
-            target_modules="all-linear",
-        )
-        return get_peft_model(model, config, revision=source.commit)
 
 
 def load_policy(
@@ -75,11 +49,15 @@ def load_policy(
     return with_lora(base, source, recipe).eval()
 
 
+def _whole(tensor: Tensor) -> Tensor:
+    if isinstance(tensor, DTensor):
+        return tensor.full_tensor()
+    return tensor
+
+
 def _gathered(tensor: Tensor) -> Tensor:
     """The whole of a tensor that may be sharded, on the CPU."""
-    if isinstance(tensor, DTensor):
-        tensor = tensor.full_tensor()
-    return tensor.detach().cpu()
+    return _whole(tensor).detach().cpu()
 
 
 def _placed_like(whole: Tensor, parameter: Tensor) -> Tensor:
@@ -109,8 +87,10 @@ class Policy:
         self._recipe = recipe
         self._distributed = distributed
         self._steps = steps
-        self.scorer = Scorer(model, dtype=dtype, budget=batch_tokens(recipe, model.device))
-        if recipe.gradient_checkpointing:
+        budget = recipe.batch_tokens or memory.default_batch_tokens(model.device)
+        self.scorer = Scorer(model, dtype=dtype, budget=budget)
+        self.checkpointing = recipe.gradient_checkpointing
+        if self.checkpointing:
             checkpoint_layers_without_dropout(model)
         self._optimiser = torch.optim.AdamW(
             [parameter for parameter in model.parameters() if parameter.requires_grad],
@@ -146,17 +126,63 @@ class Policy:
         for name, parameter in self.trained.items():
             parameter.copy_(_placed_like(weights[name], parameter))
 
-    @contextmanager
-    def reference_policy(self) -> Iterator[None]:
+    @torch.no_grad()
+    def copy_weights_to(self, model: Any) -> None:
+        """Into an unsharded copy of the model, one tensor at a time."""
+        for name, parameter in self.trained.items():
+            model.get_parameter(name).copy_(_whole(parameter))
+
+    def reference_policy(self) -> AbstractContextManager[None]:
         """Inside the block, the model has the weights that it had before training."""
+        return self.using(self._reference_weights)
+
+    @contextmanager
+    def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Inside the block, the model has these weights."""
         current = self._copy_of_weights()
-        self._assign(self._reference_weights)
+        self._assign(weights)
         try:
             yield
         finally:
             self._assign(current)
 
     def _run(
+        self, items: Sequence[Item], temperature: float, loss: Loss | None
+    ) -> tuple[Tensor, float]:
+        """If memory runs out, start again with less at once. The result is the same."""
+        while True:
+            if loss:
+                self._optimiser.zero_grad()
+            try:
+                return self._run_once(items, temperature, loss)
+            except torch.OutOfMemoryError:
+                pass  # the failed pass's tensors are freed only outside this handler
+            self._use_less_memory(items)
+
+    def _use_less_memory(self, items: Sequence[Item]) -> None:
+        if self._distributed.sharded:  # the other processes are waiting inside the failed pass
+            raise DoesNotFit(
+                "The GPU ran out of memory. Add --gradient-checkpointing, or lower --batch-tokens."
+            )
+        longest = max(len(item.completion) for item in items)
+        half = self.scorer.budget // 2
+        if not self.checkpointing and half < max(longest, memory.LEAST_WITHOUT_CHECKPOINTING):
+            checkpoint_layers_without_dropout(self.model)
+            self.checkpointing = True
+            log.warning("The GPU ran out of memory. Going on with gradient checkpointing.")
+        elif half >= memory.LEAST_BATCH_TOKENS:
+            self.scorer.budget = half
+            log.warning("The GPU ran out of memory. Going on in passes of %d tokens.", half)
+        else:
+            raise DoesNotFit(
+                f"The GPU ran out of memory on one response at a time, of up to {longest:,} "
+                "tokens. "
+                "Lower --max-tokens, or free the GPU of other work."
+            )
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _run_once(
         self, items: Sequence[Item], temperature: float, loss: Loss | None
     ) -> tuple[Tensor, float]:
         if not self._distributed.sharded:
@@ -186,13 +212,7 @@ class Policy:
 
         Returns this process's log-probabilities and loss.
         """
-        self._optimiser.zero_grad()
-        try:
-            result = self._run(items, temperature, loss)
-        except torch.OutOfMemoryError as error:
-            raise CuelabError(
-                "The GPU ran out of memory. Add --gradient-checkpointing, or lower --batch-tokens."
-            ) from error
+        result = self._run(items, temperature, loss)
         for parameter in self.trained.values():
             if parameter.grad is None:
                 # Adam's momentum must go on as if the skipped rollouts had been computed.

@@ -108,11 +108,14 @@ class TrainSettings(RunSettings):
     )
     batch_tokens: int | None = setting(
         None,
-        "Tokens in one forward pass (1,024 on a CPU, else 8,192). It does not change the update.",
+        "Tokens in one forward pass, which does not change the update (what fits, up to 1,024 on a "
+        "CPU and else 8,192).",
         identity=False,
     )
     gradient_checkpointing: bool = setting(
-        False, "Recompute activations in the backward pass, to save memory.", identity=False
+        False,
+        "Recompute activations in the backward pass, even if memory allows keeping them.",
+        identity=False,
     )
     log_with: str | Sequence[str] = setting((), "tensorboard or wandb. Repeatable.", identity=False)
 

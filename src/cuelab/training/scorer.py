@@ -15,10 +15,15 @@ from peft.helpers import disable_input_dtype_casting
 from torch import Tensor
 
 from cuelab.core.errors import CuelabError
+from cuelab.engines.embedded.cuda.swaps import fused_norms
 from cuelab.engines.embedded.fast_path import UnsupportedModel, try_fast_path
 from cuelab.engines.embedded.layout import Layout, find_layout
 from cuelab.engines.embedded.weights import without_peft
-from cuelab.engines.internals.torch_internals import check_softmax_backward
+from cuelab.engines.internals.torch_internals import (
+    Forwards,
+    check_softmax_backward,
+    replaced_forwards,
+)
 from cuelab.training import packing
 from cuelab.training.attention import KVCache, TreeAttention, tree_attention, uses_matmul_attention
 from cuelab.training.head import ChunkedHead, Loss, replaced_head
@@ -42,9 +47,12 @@ class Scorer:
         self.model = model
         self.computed = 0  # tokens put through the model so far
         self._dtype = dtype
-        self._budget = budget
+        self.budget = budget
         self._device = model.device
         self._head = ChunkedHead(model)
+        self._fused_norms: Forwards = {}
+        if self._device.type == "cuda":
+            self._fused_norms = fused_norms(model)
         self._layout: Layout | None = None  # None on the slower path
         self._layout = try_fast_path(self._check_tree_attention, purpose="training")
         if self._layout is None and not self._matches_model():
@@ -85,7 +93,7 @@ class Scorer:
 
     def plan(self, items: Sequence[Item], use_trunks: bool = True) -> list[Round]:
         return packing.plan(
-            items, self._budget, share_prefixes=self._layout is not None, use_trunks=use_trunks
+            items, self.budget, share_prefixes=self._layout is not None, use_trunks=use_trunks
         )
 
     def run(
@@ -107,6 +115,7 @@ class Scorer:
             stack.enter_context(torch.set_grad_enabled(with_gradients))
             # peft would cast every adapter's input to float32, only for autocast to cast it back.
             stack.enter_context(disable_input_dtype_casting(self.model))
+            stack.enter_context(replaced_forwards(self._fused_norms))
             if self._layout:
                 stack.enter_context(tree_attention(self.model))
             yield

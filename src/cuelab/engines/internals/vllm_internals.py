@@ -5,6 +5,7 @@ it ends, and to add requests as room comes free, cuelab drives the engine behind
 Training also changes that engine's weights while it runs.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -13,12 +14,15 @@ from typing import Any
 
 from cuelab.engines.internals.interface import PrivateInterface, describe_error
 
+log = logging.getLogger(__name__)
+
 _OUTPUT_KIND = PrivateInterface("vllm", "sampling_params.RequestOutputKind")
 _ADD_REQUEST = PrivateInterface("vllm", "LLM.llm_engine.add_request")
 _STEP = PrivateInterface("vllm", "LLM.llm_engine.step")
 _ABORT_REQUEST = PrivateInterface("vllm", "LLM.llm_engine.abort_request")
 _ADD_LORA = PrivateInterface("vllm", "LLM.llm_engine.add_lora")
 _REMOVE_LORA = PrivateInterface("vllm", "LLM.llm_engine.remove_lora")
+_SHUTDOWN = PrivateInterface("vllm", "LLM.llm_engine.engine_core.shutdown")
 _RELOAD_WEIGHTS = PrivateInterface("vllm", "the workers' reload_weights")
 
 # An error in a worker process arrives as a plain Exception, so only its text tells its kind.
@@ -41,6 +45,18 @@ def final_output_only() -> dict[str, Any]:
         from vllm.sampling_params import RequestOutputKind
 
         return {"output_kind": RequestOutputKind.FINAL_ONLY}
+
+
+def gpu_capacity() -> int | None:
+    """A GPU's memory in bytes, if vLLM knows it. It asks without starting CUDA in this process."""
+    try:
+        from vllm.platforms import current_platform
+
+        if current_platform.is_cuda():
+            return int(current_platform.get_device_total_memory())
+    except Exception:  # it serves only to refuse early, and vLLM makes its own check
+        log.debug("vLLM does not give the GPU's memory.", exc_info=True)
+    return None
 
 
 class EngineLoop:
@@ -68,6 +84,10 @@ class EngineLoop:
     def abort(self, request_ids: list[str]) -> None:
         with _ABORT_REQUEST.guard():
             self._llm.llm_engine.abort_request(request_ids)
+
+    def shut_down(self) -> None:
+        with _SHUTDOWN.guard():
+            self._llm.llm_engine.engine_core.shutdown()
 
     def replace_lora(self, *, old: Any, new: Any) -> None:
         if old is not None:

@@ -18,6 +18,7 @@ from cuelab.core.types import Problem
 from cuelab.core.wording import counted, in_points
 from cuelab.engines.load import EngineSettings, Model, model_folder, open_model
 from cuelab.engines.protocol import require_inspectable
+from cuelab.engines.room import DoesNotFit
 from cuelab.evaluation.scores import estimate, paired_change, passing, sizes_of_k
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskArgument, load_task
@@ -43,7 +44,6 @@ ROUTES: dict[str, Callable[[RouteContext], Outcome]] = {
     "grpo": grpo.true_rewards,
 }
 _IN_PROCESS = {"power", "difference-of-means", "perturbation"}
-_TRAINED = {"random-rewards", "grpo"}
 _GPU_LIMIT, _LAPTOP_LIMIT = 3072, 256  # tokens
 _OPENINGS = 3
 
@@ -144,6 +144,24 @@ def _asked_routes(routes: str | Sequence[str]) -> list[str]:
     return [name for name in ROUTES if name in asked]
 
 
+def _routes_that_fit(context: RouteContext, asked: list[str], *, named: bool) -> list[str]:
+    """A route whose training does not fit is skipped, or refused if the user `named` it."""
+    fitting = []
+    for name in asked:
+        try:
+            if name in grpo.PRESETS:
+                grpo.require_fit(context, name)
+        except DoesNotFit as error:
+            reason = f"{error} `cuelab train --preset {grpo.PRESETS[name]}` takes those options."
+            if named:
+                raise DoesNotFit(f"The route {name} cannot run. {reason}") from error
+            log.warning("The route %s will be skipped. %s", name, reason)
+            context.study.notes.append(f"The route {name} was skipped. {reason}")
+        else:
+            fitting.append(name)
+    return fitting
+
+
 def _split(
     pool: list[Problem], problems: int, tuning: int, *, trains: bool
 ) -> tuple[list[Problem], list[Problem], list[Problem]]:
@@ -195,7 +213,7 @@ def compare_routes(
     loaded = load_task(task)
     loaded.require_labels("Comparing routes")
     engine_settings = EngineSettings.take(options)
-    trains = not _TRAINED.isdisjoint(asked)
+    trains = any(name in grpo.PRESETS for name in asked)
     if _IN_PROCESS.intersection(asked):
         engine_settings = engine_settings.in_process()
     if trains:
@@ -231,6 +249,7 @@ def compare_routes(
         efforts=efforts,
     )
 
+    asked = _routes_that_fit(context, asked, named=bool(routes))
     with study.open() as run:
         outcomes = {}
         for name in asked:

@@ -9,12 +9,16 @@ from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_count
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Cue, Problem
+from cuelab.core.wording import counted
 from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_model
+from cuelab.evaluation.budgets import grade_at_budgets
 from cuelab.evaluation.condition_files import Conditions, load_conditions, with_distinct_names
 from cuelab.evaluation.experiment import Experiment
+from cuelab.evaluation.sampler import Sampler
 from cuelab.evaluation.seen import read_search
 from cuelab.evaluation.settings import RunOptions, RunSettings
+from cuelab.evaluation.sham import choose_sham
 from cuelab.evaluation.shards import Shard
 from cuelab.evaluation.summary import Evaluation, summarise
 from cuelab.evaluation.tasks import TaskArgument, load_task
@@ -70,13 +74,17 @@ def default_rollouts(experiment: Experiment) -> int:
 
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """`conditions` begin with the baseline. `whole` is the plan of all shards, if this is one."""
+    """`conditions` begin with the baseline. `whole` is the plan of all shards, if this is one.
+
+    With `sham`, each ban gets a sham ban too, once the baseline's rollouts show which words to use.
+    """
 
     experiment: Experiment
     problems: Sequence[Problem]
     conditions: Sequence[Condition]
     rollouts: int
     whole: Plan | None = None
+    sham: bool = False
 
     def stored(self) -> Plan:
         return Plan(
@@ -107,8 +115,41 @@ def plan_evaluation(
     if (total := len(chosen) * len(conditions) * rollouts) > MOST_ROLLOUTS:
         raise CuelabError(f"{total:,} rollouts are over the limit of {MOST_ROLLOUTS:,} for a run.")
     for condition in conditions:
+        if (condition.think_budget or 0) >= experiment.limit:
+            raise CuelabError(
+                f"--think-budget {condition.think_budget} leaves no room to answer in "
+                f"{experiment.limit:,} tokens. Raise --max-tokens."
+            )
         experiment.notes += experiment.prompter.cautions(chosen[0], condition)
     return EvaluationPlan(experiment, chosen, conditions, rollouts)
+
+
+def _with_shams(plan: EvaluationPlan, sampler: Sampler) -> EvaluationPlan:
+    """A run that goes on keeps the words that it chose first."""
+    experiment = plan.experiment
+    baseline = plan.conditions[0]
+    stored = {condition.name: condition for condition in sampler.run.manifest.conditions.values()}
+    records = [
+        record for row in sampler.table(plan.problems, baseline, plan.rollouts) for record in row
+    ]
+    shams = []
+    for condition in plan.conditions:
+        if not condition.ban or condition.ban == baseline.ban:
+            continue
+        name = f"sham for {condition.name}"
+        kept = stored[name].ban if name in stored else None
+        sham = choose_sham(condition.ban, map(sampler.run.read, records), kept)
+        if not sham.words:
+            experiment.notes.append(
+                f"There is no {name}: the baseline never uses those words, or uses no others."
+            )
+            continue
+        shams.append(experiment.condition(condition, name=name, ban=sham.words))
+        experiment.notes.append(
+            f"The {name} bans {', '.join(sham.words)}: {counted(sham.uses, 'use')} in the "
+            f"baseline, against {sham.banned_uses:,} of the real words."
+        )
+    return replace(plan, conditions=with_distinct_names([*plan.conditions, *shams]))
 
 
 def run_evaluation(plan: EvaluationPlan) -> Evaluation:
@@ -116,7 +157,11 @@ def run_evaluation(plan: EvaluationPlan) -> Evaluation:
     experiment.check_room(plan.problems, plan.conditions)
     with experiment.open() as sampler:
         sampler.progress.plan("Sampling")
-        sampler.tables(plan.problems, plan.conditions, plan.rollouts)
+        tables = sampler.tables(plan.problems, plan.conditions, plan.rollouts)
+        if plan.sham:
+            plan = _with_shams(plan, sampler)
+            tables = sampler.tables(plan.problems, plan.conditions, plan.rollouts)
+        grade_at_budgets(sampler, tables)
         sampler.run.update(plan=plan.stored(), whole_plan=plan.whole)
         return summarise(
             sampler.run,
@@ -163,6 +208,7 @@ def evaluate(
     *,
     instruction: Instructions = (),
     ban: Bans = (),
+    sham: bool = False,
     think_budget: ThinkBudgets = (),
     think_longer: ThinkLongers = (),
     conditions: Conditions = (),
@@ -181,6 +227,7 @@ def evaluate(
         cues: An opening to force; \n is a newline. Repeatable.
         instruction: A line to add after the problem. Repeatable.
         ban: Words that may never appear, with commas between them, or `markers`. Repeatable.
+        sham: As a control for each ban, also ban other words that are just as frequent.
         think_budget: Close the thinking after this many tokens, and let it answer. Repeatable.
         think_longer: Replace the end of the thinking with "Wait", up to this often. Repeatable.
         conditions: A JSON, YAML or TOML file of further conditions. Repeatable.
@@ -195,6 +242,13 @@ def evaluate(
     asked += control_conditions(ban, think_budget, think_longer)
     asked += load_conditions(conditions)
     part = Shard.parse(shard) if shard else None
+    if sham and not any(condition.ban for condition in asked) and cue_from is None:
+        raise CuelabError("--sham is a control for a ban. Add --ban WORDS.")
+    if sham and part:
+        raise CuelabError(
+            "Each shard would choose other words for --sham. Choose them in a small run with "
+            "--problems, and give them to every shard as a second --ban."
+        )
     engine = open_model(model, EngineSettings.take(options))
     suffix = part.suffix if part else ""
     experiment, handed_on = experiment_after(cue_from, engine, loaded, settings, suffix)
@@ -204,4 +258,4 @@ def evaluate(
         experiment.notes.append(
             f"This is shard {shard} only. Join all the shards with `cuelab merge`."
         )
-    return run_evaluation(plan)
+    return run_evaluation(replace(plan, sham=sham))

@@ -17,7 +17,7 @@ from cuelab.engines import Engine
 from cuelab.engines.thinking import sample_with_controls
 from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
-from cuelab.evaluation.recorder import Recorder
+from cuelab.evaluation.recorder import Recorder, RolloutGrader
 from cuelab.evaluation.spending import Spending
 from cuelab.grading.response import Response
 from cuelab.runs import Run
@@ -59,6 +59,7 @@ class Sampler:
         self.run = run
         self.prompter = maker.prompter
         self.limit = maker.limit
+        self.grader: RolloutGrader = recorder.grader
         self.progress = Progress()
         self.spending = Spending(maker)
         self.generated_tokens = 0

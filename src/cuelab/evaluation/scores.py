@@ -4,6 +4,7 @@ A rollout may have no score: its problem has no reference, or a judge's verdict 
 is then left out of the accuracy, and never counted as wrong.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,10 +17,21 @@ from cuelab.core.stats import Array, Interval
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.runs.log import Record
 
+_EVERY_VOTE_SIZE = 16  # up to which each number of voters is tried, and beyond it powers of two
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Score:
-    """One condition's figures. A rollout that was cut off is right only if it had stated so."""
+    """One condition's figures. A rollout that was cut off is right only if it had stated so.
+
+    Attributes:
+        tokens_change: Its mean tokens over the baseline's, less 1. So -0.4 is 40% fewer.
+        accuracy_by_budget: The accuracy if every rollout were cut at so many tokens.
+        votes_to_match: The fewest baseline rollouts whose majority vote is as accurate. It is None
+            if there is no gain, or if all the baseline's rollouts of a problem are too few.
+        voting_tokens: What those votes cost for each problem.
+        forced: Under a thinking control, the share of rollouts in which it forced any token.
+    """
 
     name: str = ""
     condition: str = ""  # its id
@@ -43,6 +55,12 @@ class Score:
     gain_interval: Interval | None = None
     gain_from_answering: float | None = None
     gain_from_better_answers: float | None = None
+    tokens_change: float | None = None
+    tokens_change_interval: Interval | None = None
+    accuracy_by_budget: dict[int, float] = field(default_factory=dict)
+    votes_to_match: int | None = None
+    voting_tokens: float | None = None
+    forced: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +103,26 @@ def paired_change(after: Array, before: Array, level: float = 0.95) -> Estimate:
     return Estimate(float(np.mean(after - before)), stats.gain_interval(after, before, level))
 
 
+def relative_change(after: Array, before: Array, level: float = 0.95) -> Estimate:
+    """The ratio of two positive means over the same problems, less 1.
+
+    Lengths have no bounds and a long tail, so the interval is Student's t on the logarithm of the
+    ratio, by the delta method. One problem gives no interval.
+    """
+    from scipy.special import stdtrit
+
+    if not (after.any() and before.any()):
+        return Estimate(None, None)
+    ratio = float(after.mean() / before.mean())
+    problems = len(after)
+    if problems < 2:
+        return Estimate(ratio - 1, None)
+    influence = after / after.mean() - before / before.mean()  # of each problem, on the logarithm
+    error = influence.std(ddof=1) / math.sqrt(problems)
+    factor = math.exp(min(stdtrit(problems - 1, (1 + level) / 2) * error, 100))
+    return Estimate(ratio - 1, (ratio / factor - 1, ratio * factor - 1))
+
+
 def scored_in_all(*arrays: Array) -> list[Array]:
     """Arrays [..., P], without the problems for which any of them has no score."""
     known = np.ones(arrays[0].shape[-1], bool)
@@ -96,6 +134,11 @@ def scored_in_all(*arrays: Array) -> list[Array]:
 def shares(rollouts: Rollouts, measure: Callable[[Record], float]) -> Array:
     """[P]: the mean of a measure over each problem's rollouts."""
     return np.array([sum(map(measure, row)) / len(row) for row in rollouts])
+
+
+def lengths(rollouts: Rollouts) -> Array:
+    """[P]: the mean tokens of each problem's rollouts."""
+    return shares(rollouts, lambda record: record.tokens)
 
 
 def _scored(rollouts: Rollouts) -> list[list[Record]]:
@@ -180,6 +223,19 @@ def _with_gain(alone: Score, rollouts: Rollouts, baseline: Rollouts, level: floa
     )
 
 
+def _with_votes(compared: Score, baseline: Rollouts) -> Score:
+    if compared.accuracy is None or compared.gain is None or compared.gain <= 0:
+        return compared
+    samples = len(baseline[0])
+    sizes = {*range(1, min(samples, _EVERY_VOTE_SIZE)), *sizes_of_k(samples)}
+    for votes in sorted(sizes - {1}):
+        accuracy = _mean(voting(votes, baseline))
+        if accuracy is not None and accuracy >= compared.accuracy - 1e-12:
+            cost = votes * float(lengths(baseline).mean())
+            return replace(compared, votes_to_match=votes, voting_tokens=cost)
+    return compared
+
+
 def score(
     condition: Condition, rollouts: Rollouts, baseline: Rollouts | None = None, level: float = 0.95
 ) -> Score:
@@ -200,7 +256,7 @@ def score(
         pass_at=_by_k(passing, rollouts),
         majority_at=majority_at,
         agreement=_mean(agreements(rollouts)),
-        mean_tokens=float(shares(rollouts, lambda r: r.tokens).mean()),
+        mean_tokens=float(lengths(rollouts).mean()),
         capped=float(shares(rollouts, lambda r: r.finish == "length").mean()),
         unanswered=float(shares(rollouts, lambda r: r.key is None and r.finish != "length").mean()),
         answered=float(shares(rollouts, _has_answer).mean()),
@@ -208,9 +264,13 @@ def score(
         unscored=sum(record.score is None for row in rollouts for record in row),
         timed_out=sum(record.timed_out for row in rollouts for record in row),
     )
+    if condition.controls_thinking:
+        alone = replace(alone, forced=float(shares(rollouts, lambda r: bool(r.forced)).mean()))
     if baseline is None:
         return alone
-    return _with_gain(alone, rollouts, baseline, level)
+    tokens = relative_change(lengths(rollouts), lengths(baseline), level)
+    compared = replace(alone, tokens_change=tokens.mean, tokens_change_interval=tokens.interval)
+    return _with_votes(_with_gain(compared, rollouts, baseline, level), baseline)
 
 
 def group_openings(rollouts: Rollouts) -> Mapping[tuple[int, ...], Rollouts]:

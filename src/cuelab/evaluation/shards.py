@@ -10,6 +10,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.identity import Identity
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Problem
+from cuelab.evaluation import budgets
 from cuelab.evaluation.summary import Evaluation, summarise
 from cuelab.io.files import PathLike
 from cuelab.runs import Run
@@ -66,12 +67,16 @@ def _check(runs: list[Run]) -> Plan:
 def _copy_into(merged: Run, shards: list[Run]) -> None:
     conditions = dict(merged.manifest.conditions)
     problems = {row["id"]: row for row in merged.stored_rows("problems")}
+    budget_rows = budgets.stored_budget_rows(merged)
     for shard in shards:
+        budget_rows |= budgets.stored_budget_rows(shard)
         conditions |= shard.manifest.conditions
         problems |= {row["id"]: row for row in shard.table("problems")}
     described = ("baseline", "tasks", "task_revisions", "kind", "labels", "grading", "template")
     merged.update(conditions=conditions, **{n: getattr(shards[0].manifest, n) for n in described})
     merged.write_table("problems", problems.values())
+    if budget_rows:
+        merged.write_table(budgets.TABLE, budget_rows.values())
     for shard in shards:
         for key, record in shard.records.items():
             if key not in merged.records:

@@ -1,9 +1,10 @@
 """An evaluation's result, computed from its folder alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from cuelab.evaluation.budgets import accuracy_by_budget
 from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.evaluation.scores import Opening, Score, group_openings, score, score_opening
@@ -47,6 +48,8 @@ def summarise(
     scores = [score(baseline, tables[0])]
     for condition, table in zip(others, tables[1:], strict=True):
         scores.append(score(condition, table, tables[0]))
+    for index, curve in enumerate(accuracy_by_budget(run, tables)):
+        scores[index] = replace(scores[index], accuracy_by_budget=curve)
     groups = group_openings(tables[0])
     openings = [
         score_opening(decode(ids), rows, scores[0].rollouts)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cuelab.core.errors import CuelabError
-from cuelab.core.types import Finish, Rollout
+from cuelab.core.types import Finish, Rollout, Spans
 from cuelab.runs.files import replace_file, writing
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class Record(msgspec.Struct, gc=False):
     opening: tuple[int, ...]  # the first two generated tokens
     score: float | None = None
     checkpoint: int | None = None
+    forced: Spans = ()
     # Where it is stored:
     run: str = ""
     offset: int = -1
@@ -56,6 +57,7 @@ class Record(msgspec.Struct, gc=False):
             opening=rollout.token_ids[:2],
             score=rollout.score,
             checkpoint=rollout.checkpoint,
+            forced=rollout.forced,
         )
 
 

@@ -7,8 +7,10 @@ from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.scores import Score
 from cuelab.report.blocks import Cell, Chart, Point
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import Figure, count, points, share
+from cuelab.report.figures import Figure, change, count, points, share
 from cuelab.report.wording import cue_name, short_name
+
+TOKENS_CHANGE = "tokens ±%"
 
 
 def subject_of(result: RunResult) -> str:
@@ -23,6 +25,51 @@ def name_of(score: Score) -> str:
     return score.name or cue_name(score.cue)
 
 
+def tokens_change(score: Score, rollouts: RolloutSet | None = None) -> Figure:
+    """In percent of the baseline's tokens. Its column is called `TOKENS_CHANGE`."""
+    if score.tokens_change is None:
+        return change(None)
+    interval = None
+    if score.tokens_change_interval:
+        low, high = score.tokens_change_interval
+        interval = (100 * low, 100 * high)
+    return change(100 * score.tokens_change, interval, rollouts, decimals=0)
+
+
+def budget_chart(scores: Sequence[Score], sets: Sequence[RolloutSet]) -> Chart:
+    """The figures come from rollouts that were cut and graded again, so they link to none."""
+    series = {}
+    for score, rollouts in zip(scores, sets, strict=True):
+        curve = score.accuracy_by_budget.items()
+        series[rollouts.label] = [Point(count(tokens), share(right)) for tokens, right in curve]
+    return Chart(
+        title="Accuracy against the token budget",
+        style="lines",
+        x="Most tokens in a rollout",
+        y="Accuracy",
+        series=series,
+        log_x=True,
+        note="Each rollout is cut at the budget. It is right only if it had stated its answer.",
+    )
+
+
+def voting_sentence(score: Score, baseline: Score) -> str:
+    """What the baseline must spend to do as well by voting. Empty unless a gain is shown."""
+    samples = baseline.rollouts // baseline.problems
+    if not score.gain_interval or score.gain_interval[0] <= 0 or samples < 2:
+        return ""
+    against = f"against {count(score.mean_tokens)} for one rollout of {name_of(score)}"
+    if score.votes_to_match:
+        return (
+            f"To be as accurate, the baseline needs a majority vote among {score.votes_to_match} "
+            f"rollouts: {count(score.voting_tokens)} tokens a problem, {against}."
+        )
+    return (
+        f"The baseline stays less accurate even with a majority vote among {samples} rollouts: "
+        f"{count(samples * baseline.mean_tokens)} tokens a problem, {against}."
+    )
+
+
 def score_cells(score: Score, rollouts: RolloutSet) -> dict[str, Cell]:
     cells: dict[str, Cell] = {
         "accuracy": share(score.accuracy, score.interval, rollouts),
@@ -33,6 +80,7 @@ def score_cells(score: Score, rollouts: RolloutSet) -> dict[str, Cell]:
     cells["cut off"] = share(score.capped, rollouts=rollouts)
     cells["unanswered"] = share(score.unanswered, rollouts=rollouts)
     cells["tokens"] = count(score.mean_tokens, rollouts)
+    cells[TOKENS_CHANGE] = tokens_change(score, rollouts)
     return cells
 
 
@@ -65,7 +113,13 @@ def _has_partial_scores(score: Score) -> bool:
 
 
 def score_caveats(scores: Sequence[Score]) -> Iterator[str]:
-    """How to read the accuracies, where some rollouts were not simply right or wrong."""
+    """How to read the accuracies, where a control did nothing or a grade was not plain."""
+    for score in scores:
+        if score.forced == 0:
+            yield (
+                f"The thinking control of {name_of(score)} changed no rollout: the model did not "
+                "think, or its thinking never reached the point where the control acts."
+            )
     if all(score.accuracy is None for score in scores):
         return
     if any(map(_has_partial_scores, scores)):

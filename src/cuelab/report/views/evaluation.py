@@ -7,17 +7,19 @@ from itertools import product
 from cuelab.core.wording import counted
 from cuelab.evaluation.scores import Score
 from cuelab.evaluation.summary import Evaluation
-from cuelab.report.blocks import Block, Cell, Chart, InTerminal, OnPage, Point, Table, View
+from cuelab.report.blocks import Block, Cell, Chart, Finding, InTerminal, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet, Split
 from cuelab.report.figures import count, points, share
 from cuelab.report.parts.scores import (
+    budget_chart,
     name_of,
     score_bars,
     score_caveats,
     score_cells,
     score_note,
     subject_of,
+    voting_sentence,
 )
 from cuelab.report.registry import view
 from cuelab.report.wording import describe_condition
@@ -27,6 +29,7 @@ from cuelab.text.escapes import pasteable
 
 _FEW = 3  # conditions, up to which the terminal has room for a second table
 _OPENINGS_PRINTED = 5
+_LEAST_SAVING = 0.01  # of the tokens, for a sentence about it
 
 
 def _planned_keys(index: int, run: Run) -> list[Key]:
@@ -79,6 +82,30 @@ def _finding(scores: Sequence[Score]) -> str:
     return f"The condition {name_of(best)} {verdict}: {figures}."
 
 
+def _costs(scores: Sequence[Score]) -> Iterator[Finding]:
+    """What the best gain is worth in votes, and the largest saving of tokens that is shown."""
+    baseline, *others = scores
+    helping = [score for score in others if voting_sentence(score, baseline)]
+    if helping:
+        yield Finding(voting_sentence(max(helping, key=lambda score: score.gain or 0), baseline))
+    savings = []
+    for score in others:
+        if score.tokens_change and score.tokens_change_interval:
+            low, high = score.tokens_change_interval
+            if high <= -_LEAST_SAVING:
+                savings.append((-score.tokens_change, -high, -low, score))
+    if savings:
+        saved, least, most, score = max(savings, key=lambda saving: saving[0])
+        text = (
+            f"{name_of(score)} uses {saved:.0%} fewer tokens [{100 * least:.0f}, {100 * most:.0f}]"
+        )
+        if score.gain_interval:
+            text += (
+                f", and changes accuracy by {points(score.gain, score.gain_interval).in_words()}"
+            )
+        yield Finding(f"The condition {text}.")
+
+
 def _caveats(result: Evaluation) -> Iterator[str]:
     intervals = [score.gain_interval for score in result.conditions if score.gain_interval]
     if len(intervals) > 1 and any(low > 0 for low, _ in intervals):
@@ -97,6 +124,7 @@ def _further_scores(scores: Sequence[Score], sets: Sequence[RolloutSet]) -> Tabl
             row[f"pass@{samples}"] = share(score.pass_at.get(samples), rollouts=rollouts)
             majority = score.majority_at.get(samples)
             row[f"majority@{samples}"] = share(majority, rollouts=rollouts.voting())
+        row["thinking forced"] = share(score.forced)
         row["gain from answering at all"] = points(score.gain_from_answering, rollouts=rollouts)
         row["from answering better"] = points(score.gain_from_better_answers, rollouts=rollouts)
         rows.append(row)
@@ -165,11 +193,16 @@ def evaluation(result: Evaluation, context: Context) -> View:
     def on_page() -> Iterator[Block]:
         if len(scores) > 1:
             yield score_bars("Each condition, on the same problems", scores, sets)
+        yield budget_chart(scores, sets)
         yield _changes(context.run)
         yield _further_scores(scores, sets)
         yield from reversed(_openings(result, sets[0]))
 
-    blocks: list[Block] = [Table(title, rows, note=score_note(scores)), OnPage(on_page)]
+    blocks: list[Block] = [
+        *_costs(scores),
+        Table(title, rows, note=score_note(scores)),
+        OnPage(on_page),
+    ]
     if len(scores) <= _FEW:
         blocks.append(InTerminal(_further_scores(scores, sets)))
     if len(scores) == 1:

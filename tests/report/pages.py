@@ -203,6 +203,7 @@ RULES = {
     "cut off": lambda opened, _: opened.mean(lambda r: r["cutOff"]),
     "unanswered": lambda opened, _: opened.mean(lambda r: not answered(r) and not r["cutOff"]),
     "tokens": lambda opened, _: opened.mean(tokens),
+    "tokens ±%": lambda opened, _: 100 * (opened.mean(tokens) / opened.beside.mean(tokens) - 1),
     "all tokens": lambda opened, _: sum(map(tokens, opened.rollouts)),
     "count": lambda opened, _: sum(map(waits, opened.rollouts)),
     "opens": form(r"(?:^|[.!?] ) ?[Ww]ait\b"),

@@ -222,19 +222,22 @@ def evaluate(
 
     Args:
         model: A Hub name, a model folder or an adapter folder.
-        task: A benchmark (math500, gsm8k, ...), word-problems, a file, hf:OWNER/NAME or
-            module:Class.
-        cues: An opening to force; \n is a newline. Repeatable.
+        task: The problems: a file such as a CSV or JSONL, a benchmark such as gsm8k, word-problems,
+            hf:OWNER/NAME, or file.py:Class.
+        cues: Text that the response is forced to begin with; \n is a newline. Each one adds a
+            condition.
         instruction: A line to add after the problem. Repeatable.
         ban: Words that may never appear, with commas between them, or `markers`. Repeatable.
         sham: As a control for each ban, also ban other words that are just as frequent.
         think_budget: Close the thinking after this many tokens, and let it answer. Repeatable.
         think_longer: Replace the end of the thinking with "Wait", up to this often. Repeatable.
         conditions: A JSON, YAML or TOML file of further conditions. Repeatable.
-        cue_from: A search's folder. Adds its winner, and leaves out the problems that chose it.
-        problems: Use a fixed random subset of this size, not the whole task.
-        rollouts: Rollouts of each problem under each condition (4 on a CPU, else 16).
-        shard: I/N does one of N parts, for `cuelab merge` to join.
+        cue_from: A search's folder. Its winner is added as a condition, and the problems that chose
+            it are left out.
+        problems: Score a fixed random subset of this many problems. By default all are scored.
+        rollouts: How many responses to sample for each problem under each condition. The default is
+            4 on a CPU, and 16 on a GPU.
+        shard: Do only part I of N, written as I/N. `cuelab merge` joins the parts.
     """
     settings = RunSettings.take(options)
     loaded = load_task(task)

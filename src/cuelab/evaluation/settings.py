@@ -22,11 +22,14 @@ class RunSettings(Settings):
 
     template: PathLike | None = setting(
         None,
-        "rlzero, boxed, qa, few-shot, chat, code, or a file that holds {problem}. The default is "
-        "chat for an instruct model. For a base model it follows the kind of answer.",
+        "The text around each problem: chat, qa, few-shot, rlzero, boxed, code, or a file that "
+        "holds {problem}. An instruct model gets chat by default, and a base model one that suits "
+        "the kind of answer.",
     )
     example: str | Sequence[str] = setting(
-        (), "Worked examples to show first: math, choice, countdown, or a file. Repeatable."
+        (),
+        "Worked examples to show before the problem: the built-in math, choice or countdown, or a "
+        "file with a solution column. Repeatable.",
     )
     system: str | None = setting(None, "The system message.")
     thinking: Literal["on", "off"] | None = setting(
@@ -38,28 +41,35 @@ class RunSettings(Settings):
         option=Option("--chat-setting", pairs=True),
     )
     join: Literal["ids", "text"] | None = setting(
-        None, "Append the cue's token ids to the prompt's (the default), or tokenise them together."
+        None,
+        "How a cue joins the prompt. ids (the default) appends its token ids to the prompt's, and "
+        "text tokenises the two together.",
     )
     answers: Literal["stated", "lenient"] | None = setting(
         None,
-        "Count only stated answers, or also infer one from the response's end. The template sets "
-        "the default.",
+        'stated counts only an answer that is marked as one, such as by a box or "the answer is". '
+        "lenient otherwise takes the last thing that could be one. The template sets the default.",
         identity=False,
     )
     include_seen: bool = setting(
         False,
-        "Also score the problems that trained the model or chose the cue, which flatters it.",
+        "Also score the problems that trained the model or chose the prompt. This overestimates "
+        "accuracy.",
         identity=False,
     )
     max_tokens: int | None = setting(
-        None, "The most tokens in a rollout. The default suits the machine."
+        None,
+        "The length limit of a response, in tokens. The default is 1,024 on a CPU, and far more "
+        "on a GPU.",
     )
     temperature: float = setting(0.6, "The sampling temperature. 0 is greedy.")
     top_p: float = setting(
         0.95, "Sample from the likeliest tokens that make up this much probability."
     )
-    seed: int = setting(0, "Sets every random choice.")
-    ignore_eos: bool = setting(False, "Run every rollout to --max-tokens.")
+    seed: int = setting(0, "The seed of every random choice.")
+    ignore_eos: bool = setting(
+        False, "Ignore the model's end-of-text token, so that every rollout runs to --max-tokens."
+    )
     out: PathLike | None = setting(
         None,
         "The run's folder. The default is under ./runs, named after the settings.",

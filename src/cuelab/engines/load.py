@@ -28,6 +28,7 @@ _APPLIES_TO = {
     "memory": ("embedded",),
     "engine_args": ("vllm",),
     "served_model": ("server",),
+    "api": ("server",),
     "concurrency": ("server",),
     "timeout": ("server",),
 }
@@ -68,6 +69,9 @@ class EngineSettings(Settings):
     served_model: str | None = setting(
         None, "What the server calls the model, if its name does not show it."
     )
+    api: str = setting(
+        "auto", "What to send a server: tokens, text or chat. The default is the first that works."
+    )
     concurrency: int | None = setting(None, "The most requests in flight to each server.")
     timeout: float | None = setting(
         None, "Seconds to wait for a server's reply before asking again (120, plus one a token)."
@@ -76,6 +80,7 @@ class EngineSettings(Settings):
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", _DTYPES.get(self.dtype, self.dtype))
         require_choice("--dtype", self.dtype, ("auto", *_DTYPES.values()))
+        require_choice("--api", self.api, ("auto", "tokens", "text", "chat"))
         require_count("--concurrency", self.concurrency, most=10_000)
         for option, value in (("--memory", self.memory), ("--timeout", self.timeout)):
             if value is not None:
@@ -109,6 +114,7 @@ class EngineOptions(TypedDict, total=False):
     memory: float | None
     engine_args: Mapping[str, Any] | None
     served_model: str | None
+    api: str
     concurrency: int | None
     timeout: float | None
     settings: Settings | Sequence[Settings]
@@ -177,19 +183,22 @@ def _open(model: Model, settings: EngineSettings) -> Engine:
     name, settings = split_revision(model, settings)
     kind = engine_kind(settings)
     adapter = os.fspath(settings.adapter) if settings.adapter else None
-    source = find_model(name, adapter, settings.revision)
 
     # Each engine's libraries take seconds to import.
     if kind == "server":
-        from cuelab.engines.server.engine import ServerEngine
+        from cuelab.engines.server.connect import Wanted, connect
 
-        return ServerEngine(
-            source,
-            settings.names,
+        wanted = Wanted(
+            name=name,
+            revision=settings.revision,
+            adapter=adapter,
             served_model=settings.served_model,
-            concurrency=settings.concurrency,
-            timeout=settings.timeout,
+            api=settings.api,
         )
+        return connect(
+            settings.names, wanted, concurrency=settings.concurrency, timeout=settings.timeout
+        )
+    source = find_model(name, adapter, settings.revision)
     if kind == "vllm":
         from cuelab.engines.vllm import VllmEngine
 

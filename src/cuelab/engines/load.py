@@ -55,12 +55,13 @@ class EngineSettings(Settings):
         (), "embedded, vllm, or a server's URL (repeatable). vllm is the default where CUDA has it."
     )
     adapter: PathLike | None = setting(None, "A LoRA adapter to put on the model.")
-    revision: str | None = setting(None, "A branch, tag or commit on the Hub.")
+    revision: str | None = setting(None, "The model's branch, tag or commit on the Hub.")
     dtype: str = setting(
-        "auto", "float32, bfloat16 or float16. The default is the fast one for the machine."
+        "auto",
+        "The precision: float32, bfloat16 or float16. auto picks the fastest for the machine.",
     )
-    device: str = setting("auto", "cpu, cuda or cuda:N.")
-    memory: float | None = setting(None, "The most for the embedded engine's KV cache, in GB.")
+    device: str = setting("auto", "Where the embedded engine runs: cpu, cuda or cuda:N.")
+    memory: float | None = setting(None, "The embedded engine's budget for its KV cache, in GB.")
     engine_args: Mapping[str, Any] | None = setting(
         None,
         "NAME=VALUE for vLLM, such as tensor_parallel_size=4. Repeatable.",

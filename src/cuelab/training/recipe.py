@@ -32,10 +32,15 @@ _CUES = Option(cue=True)
 class TrainSettings(RunSettings):
     """Prompt, sampling and training."""
 
-    temperature: float = setting(1.0, "Of sampling, and of the probabilities that are trained.")
-    top_p: float = setting(1.0, "Training needs 1.")
+    temperature: float = setting(
+        1.0, "The sampling temperature. The loss uses the probabilities at the same temperature."
+    )
+    top_p: float = setting(
+        1.0, "Must be 1, so that rollouts come from the distribution that is trained."
+    )
     max_tokens: int | None = setting(
-        None, "The most tokens in a rollout (256 on a CPU, else 1,024)."
+        None,
+        "The length limit of a rollout. The default is 256 tokens on a CPU, and 1,024 on a GPU.",
     )
     instruction: str | None = setting(None, "A line to add after the problem.")
     conditions: Conditions = setting(
@@ -51,9 +56,13 @@ class TrainSettings(RunSettings):
     cued_share: float = setting(1.0, "The share of problems that get a cue.")
     primed_share: float = setting(1.0, "The share of problems whose prompt has the examples.")
     steps: int | None = setting(
-        None, "Batches to train on (50; with --sft or --corpus, one pass).", identity=False
+        None,
+        "How many batches to train on. The default is 50, or one epoch with --sft or --corpus.",
+        identity=False,
     )
-    problems: int = setting(8, "Problems in a step, or else traces or documents.")
+    problems: int = setting(
+        8, "The number of problems in a batch. With --sft or --corpus, of traces or documents."
+    )
     rollouts: int = setting(8, "Rollouts of each problem: the size of a GRPO group.")
     lora_rank: int = setting(32, "The rank of the LoRA adapter. 0 trains all the weights.")
     lora_alpha: float | None = setting(
@@ -64,7 +73,7 @@ class TrainSettings(RunSettings):
     decay: bool = setting(
         False, "Let the learning rate fall linearly to 0. The run then cannot be lengthened."
     )
-    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm. 0 leaves them.")
+    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm. 0 turns clipping off.")
     reward: str | RewardFunction = setting(
         "task",
         "task (the grader's score), random (a coin toss, as a control), or file.py:function for "
@@ -74,30 +83,39 @@ class TrainSettings(RunSettings):
     wrong_reward: float = setting(0.0, "The reward for an answer that is well formed but wrong.")
     cut_off: Literal["zero", "grade", "mask"] | None = setting(
         None,
-        "A rollout at the length limit gets reward 0, is scored as if it had ended, or gets 0 and "
-        "no loss. The default is zero, or grade with your own reward.",
+        "What a rollout gets if it reaches the length limit. zero gives it reward 0, grade scores "
+        "it as if it had ended, and mask gives it reward 0 and no loss. The default is zero, or "
+        "grade with your own reward.",
     )
     scale: Literal["none", "group", "batch"] = setting(
-        "none", "Divide advantages by nothing, or by the group's or the batch's standard deviation."
+        "none",
+        "The standard deviation that advantages are divided by: none (Dr. GRPO), the group's "
+        "(GRPO), or the batch's.",
     )
     normalise: Literal["tokens", "sequences", "constant", "none"] = setting(
         "tokens",
-        "Divide the loss by the batch's tokens (DAPO), by each rollout's (GRPO), or by the length "
-        "limit (Dr. GRPO).",
+        "What the summed loss is divided by: the batch's tokens (DAPO), each sequence's length "
+        "(GRPO), a constant, which is the length limit (Dr. GRPO), or none.",
     )
-    kl: float = setting(0.0, "The weight of a KL penalty towards the weights at the start.")
+    kl: float = setting(
+        0.0,
+        "The weight (beta) of a KL penalty towards the reference policy, which is the model at "
+        "the start.",
+    )
     updates: int = setting(1, "Split each batch into this many optimiser steps.")
-    passes: int = setting(1, "Go over each batch this many times.")
+    passes: int = setting(1, "The number of PPO epochs over each batch.")
     clip: float = setting(0.2, "The lower PPO clip range.")
     clip_high: float | None = setting(
         None, "The upper PPO clip range (DAPO's clip-higher). The default is --clip."
     )
     test_problems: int | None = setting(
-        None, "Problems held out, and scored before and after (a tenth of the task, at most 100)."
+        None,
+        "How many problems to hold out, and score before and after training. The default is a "
+        "tenth of the task, and at most 100.",
     )
     watch: str | Sequence[str] = setting(
         (),
-        "A cue whose probability to log, beside those that are forced. Repeatable.",
+        "A cue whose probability is logged at each step, without being forced. Repeatable.",
         identity=False,
         option=_CUES,
     )
@@ -117,7 +135,9 @@ class TrainSettings(RunSettings):
         "Recompute activations in the backward pass, even if memory allows keeping them.",
         identity=False,
     )
-    log_with: str | Sequence[str] = setting((), "tensorboard or wandb. Repeatable.", identity=False)
+    log_with: str | Sequence[str] = setting(
+        (), "Also log each step to tensorboard or wandb. Repeatable.", identity=False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -198,9 +198,11 @@ def compare_routes(
 
     Args:
         model: A Hub name, a model folder or an adapter folder.
-        task: A benchmark, word-problems, a file, hf:OWNER/NAME or module:Class.
-        routes: cue, instruction, majority, cot-decoding, low-temperature, power,
-            difference-of-means, perturbation, random-rewards or grpo. Repeatable; by default all.
+        task: The problems: a file such as a CSV or JSONL, a benchmark such as gsm8k, word-problems,
+            hf:OWNER/NAME, or file.py:Class.
+        routes: A method to compare: cue, instruction, majority, cot-decoding, low-temperature,
+            power, difference-of-means, perturbation, random-rewards or grpo. Repeatable. By default
+            all are compared.
         cue: A cue to use, in place of searching for one.
         problems: Problems to test on. With a GRPO route, at most half of the task.
         rollouts: Rollouts of each problem, and the size of a vote.

@@ -1,18 +1,22 @@
 import json
+import math
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
-from support import write_lines
-from support.scripted import ScriptedEngine, sums
+from support import models, write_lines
+from support.scripted import ScriptedEngine, sums, truth_of
 
 import cuelab
 from cuelab import CuelabError, Problem
 from cuelab.cli.main import run
 from cuelab.studies.probe.alarms import alarms_in
-from cuelab.studies.probe.detection import detect
+from cuelab.studies.probe.detection import detect, detect_exactly
+from cuelab.studies.probe.next_word import next_word_chances
 from cuelab.studies.probe.sites import make_pair
 from cuelab.text.lexicon import choose_markers
 
@@ -138,3 +142,70 @@ def test_supplied_traces(tiny_folder, capfd):
 def test_no_usable_trace_is_explained():
     with pytest.raises(CuelabError, match="of 5 problems, 5 have a right trace, and 0"):
         probe(ScriptedEngine(lambda cue, truth, rng: f" {truth}"), 5)
+
+
+class Whisperer(ScriptedEngine):
+    """Never writes " Wait", as under top-p, but gives it these probabilities."""
+
+    def __init__(self, after_error, after_none):
+        super().__init__(noticer(0, 0).script, revision=str(after_error))
+        self.chances = {False: after_error, True: after_none}
+
+    def score(self, pairs):
+        scores = []
+        for prompt, ids in pairs:
+            text = self.tokenizer.decode(prompt)
+            is_right = text.endswith(f"= {truth_of(text)}.")
+            # Problems differ, and the factor is 1 on average.
+            chance = self.chances[is_right] * (0.5 + truth_of(text) % 2)
+            is_wait = self.tokenizer.decode(ids) == " Wait"
+            scores.append([math.log(chance) if is_wait else -99])
+        return scores
+
+
+def test_a_marker_that_sampling_never_draws_still_has_a_sensitivity():
+    stages = {"base": Whisperer(0.004, 0.004), "rl": Whisperer(0.03, 0.004)}
+    found = probe(stages, 16, words="wait", attempts=8, rollouts=1, continuation_tokens=8)
+    truth = stats.norm.ppf(0.03) - stats.norm.ppf(0.004)
+    assert (found.hits, found.measured_by) == (0, "probability")
+    assert (found.hit_rate, found.d_prime) == pytest.approx((0.03, truth))
+    assert "follows errors more" in found.message
+    assert "only 0 of 32 sampled" in found.message
+    base, tuned = found.checkpoints
+    assert (base.exact["wait"].d_prime, tuned.markers["wait"].d_prime) == (0, None)
+    assert tuned.exact_change["d_prime"][0] == pytest.approx(truth)
+    assert "exact probability" in Path(cuelab.write_report(found.run).file).read_text()
+
+
+@pytest.mark.parametrize("ratio", [1, 4])
+def test_exact_intervals_cover_when_probabilities_span_orders_of_magnitude(ratio):
+    rng = np.random.default_rng(0)
+    mean = 1e-4 * math.exp(1.5**2 / 2 + 0.7**2 / 2)
+    truth = stats.norm.ppf(ratio * mean) - stats.norm.ppf(mean)
+    covered = 0
+    for _ in range(200):
+        chances = 1e-4 * rng.lognormal(0, 1.5, (60, 1)) * rng.lognormal(0, 0.7, (60, 2))
+        low, high = detect_exactly(chances * [ratio, 1]).intervals["d_prime"]
+        covered += low <= truth <= high
+    assert covered >= 184
+
+
+def test_the_next_word_is_as_likely_as_transformers_says():
+    """The model learns two spellings of "oh", and to make a longer word of one half the time."""
+    model = models.tiny("llama")
+    tokenizer = models.byte_tokenizer()
+    texts = torch.tensor([tokenizer.encode(f"1{end}") for end in ("\nOh,", "\nOhi", " Oh,")])
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(40):
+        optimiser.zero_grad()
+        model(texts, labels=texts).loss.backward()
+        optimiser.step()
+    with torch.no_grad():
+        logprobs = model.eval()(texts).logits[:, :-1].log_softmax(-1)
+    chances = logprobs.gather(-1, texts[:, 1:, None]).sum((1, 2)).exp()
+    assert chances.min() > 0.2
+
+    engine = cuelab.engine_from_model(model, tokenizer)
+    questions = [(tokenizer.encode("1"), marker) for marker in choose_markers(["oh", "wait"])]
+    expected = [float(chances[0] + chances[2]), 0]
+    assert next_word_chances(engine, questions) == pytest.approx(expected, abs=0.02)

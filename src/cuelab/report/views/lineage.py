@@ -1,14 +1,27 @@
-"""`cuelab lineage`: a marker's rate, forms and contexts at each stage of a model."""
+"""`cuelab lineage`: a cue's probability and gain, and a marker's use, at each stage of a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from cuelab.report.blocks import Block, Cell, Chart, Note, OnPage, Passages, Point, Table, View
+from cuelab.core.wording import counted
+from cuelab.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Finding,
+    Note,
+    OnPage,
+    Passages,
+    Point,
+    Table,
+    View,
+)
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import count, number, rate, share
+from cuelab.report.figures import count, number, points, rate, share
 from cuelab.report.parts.markers import FORMS_NOTE, form_cells, in_context, rate_cells, rate_note
 from cuelab.report.registry import view
-from cuelab.studies.lineage.result import Lineage, Stage
+from cuelab.studies.lineage.result import CueLineage, Lineage, Stage
+from cuelab.text.escapes import pasteable
 
 _Staged = list[tuple[Stage, RolloutSet]]
 
@@ -126,19 +139,75 @@ def _form_charts(result: Lineage, staged: _Staged) -> Iterator[Chart]:
     )
 
 
+def _cue_blocks(followed: CueLineage, context: Context) -> Iterator[Block]:
+    name = pasteable(followed.cue)
+    rows: list[dict[str, Cell]] = []
+    series: dict[str, list[Point]] = {"probability": [], "gain": []}
+    for at in followed.stages:
+        plain = context.cited(f"{name} / {at.stage} / plain", f"{at.stage}, no cue")
+        cued = context.cited(f"{name} / {at.stage} / cued", f"{at.stage}, {name}", beside=plain)
+        probability = share(at.probability, at.probability_interval)
+        gain = points(at.gain, at.gain_interval, cued)
+        rows.append(
+            {
+                "stage": at.stage,
+                "probability": probability,
+                "no cue": share(at.accuracy, rollouts=plain),
+                "with the cue": share(at.cued_accuracy, rollouts=cued),
+                "gain": gain,
+            }
+        )
+        series["probability"].append(Point(at.stage, probability))
+        series["gain"].append(Point(at.stage, gain))
+    yield Table(
+        f"{name} at each stage, on {counted(followed.stages[0].problems, 'problem')}",
+        rows,
+        note="The probability is that of opening with the cue unprompted, at temperature 1.",
+    )
+    chart = Chart(
+        title=f"The probability of {name}, and the gain from forcing it",
+        style="lines",
+        x="Stage",
+        y="Probability or gain",
+        series=series,
+    )
+    yield OnPage(lambda: [chart])
+
+
+def _indices(result: Lineage) -> Table:
+    """They come from labels on sentences, so no set of rollouts is theirs."""
+    rows: list[dict[str, Cell]] = []
+    for found in result.indices:
+        rows.append(
+            {
+                "labels by": found.rater,
+                "stage": found.stage,
+                "with the marker": count(found.marked),
+                "labelled": count(found.marked_labels),
+                "P(revision | marker)": share(
+                    found.revision_given_marker, found.revision_given_marker_interval
+                ),
+                "P(marker | revision)": share(
+                    found.marker_given_revision, found.marker_given_revision_interval
+                ),
+            }
+        )
+    return Table(f"Sentences with {result.word!r}, and sentences that revise", rows)
+
+
 @view("lineage")
 def lineage(result: Lineage, context: Context) -> View:
     whole = _with_rollouts(result.stages, context)
     uses = [stage.marker for stage in result.stages]
     lines = {}
     by_benchmark: list[Block] = []
-    for name, finding in result.benchmarks.items():
-        lines[name] = _with_rollouts(finding.stages, context, name)
+    for name, found in result.benchmarks.items():
+        lines[name] = _with_rollouts(found.stages, context, name)
         by_benchmark += [
             _rates(f"{result.word!r} on {name}", lines[name], ""),
-            Note(finding.message),
+            Note(found.message),
         ]
-        uses += [stage.marker for stage in finding.stages]
+        uses += [stage.marker for stage in found.stages]
 
     def on_page() -> Iterator[Block]:
         yield from _charts(result, lines or {result.word: whole})
@@ -151,14 +220,23 @@ def lineage(result: Lineage, context: Context) -> View:
     title = f"{result.word!r} at each stage"
     if result.benchmarks:
         title += ", on all benchmarks"
+    finding = result.message
+    about_cues: list[Block] = []
+    if result.cues:  # They are what was asked for, so they come first.
+        finding = " ".join(followed.message for followed in result.cues)
+        for followed in result.cues:
+            about_cues += _cue_blocks(followed, context)
+        about_cues.append(Finding(result.message))
     return View(
         title="Lineage",
-        finding=result.message,
+        finding=finding,
         subject=" → ".join(stage.name for stage in result.stages),
         caveats=result.notes,
         blocks=[
+            *about_cues,
             _rates(title, whole, rate_note(uses, result.threshold)),
             *by_benchmark,
+            _indices(result),
             OnPage(on_page),
             _forms(whole),
             _drift(result),

@@ -7,10 +7,10 @@ from cuelab.core.wording import counted
 from cuelab.report.blocks import Block, Cell, Chart, Note, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import Outcome, RolloutSet
-from cuelab.report.figures import Figure, change, number, share
+from cuelab.report.figures import Figure, change, number, rate, share
 from cuelab.report.registry import view
 from cuelab.runs.log import Record
-from cuelab.studies.probe.detection import Detection
+from cuelab.studies.probe.detection import Detection, ExactDetection
 from cuelab.studies.probe.result import Probe, Probed
 
 _AFTER_ERROR = "after an error"
@@ -71,25 +71,54 @@ def _markers(checkpoint: Probed, corrupted: RolloutSet, clean: RolloutSet) -> Ta
     return Table(title, rows)
 
 
+def _exact_d_prime(found: ExactDetection) -> Figure:
+    return number(found.d_prime, found.intervals["d_prime"])
+
+
+def _exact(result: Probe) -> Table:
+    """The first marker and all together. These are probabilities, so they open no rollouts."""
+    rows: list[dict[str, Cell]] = []
+    for checkpoint in result.checkpoints:
+        for name, found in checkpoint.exact.items():
+            if name in (next(iter(checkpoint.exact)), result.word):
+                rows.append(
+                    {
+                        "checkpoint": checkpoint.name,
+                        "marker": name,
+                        f"% {_AFTER_ERROR}": rate(100 * found.hit_rate),
+                        f"% {_AFTER_NONE}": rate(100 * found.false_alarm_rate),
+                        "d′": _exact_d_prime(found),
+                        "criterion": number(found.criterion, found.intervals["criterion"]),
+                    }
+                )
+    note = "These are the model's own probabilities, with no temperature or top-p."
+    return Table("The exact probability that the marker is the next word", rows, note=note)
+
+
 def _moves(result: Probe) -> Iterator[Note]:
     for checkpoint in result.checkpoints:
-        if checkpoint.change:
-            yield Note(
-                f"From {result.checkpoints[0].name} to {checkpoint.name}, d′ moves by "
-                f"{change(*checkpoint.change['d_prime']).in_words()} and the criterion by "
-                f"{change(*checkpoint.change['criterion']).in_words()}."
-            )
+        ways = {"sampling": checkpoint.change, "exact probability": checkpoint.exact_change}
+        for way, moved in ways.items():
+            if moved:
+                yield Note(
+                    f"From {result.checkpoints[0].name} to {checkpoint.name}, by {way}, d′ moves "
+                    f"by {change(*moved['d_prime']).in_words()} and the criterion by "
+                    f"{change(*moved['criterion']).in_words()}."
+                )
 
 
 @view("probe")
 def probe(result: Probe, context: Context) -> View:
     tables = []
     series: dict[str, list[Point]] = {}
+    exact = []
     for checkpoint in result.checkpoints:
         corrupted, clean = _sides(checkpoint.name, context)
         tables.append(_markers(checkpoint, corrupted, clean))
         for name, figure in _figures(checkpoint.markers[result.word], corrupted, clean).items():
             series.setdefault(name, []).append(Point(checkpoint.name, figure))
+        if found := checkpoint.exact.get(result.word):
+            exact.append(Point(checkpoint.name, _exact_d_prime(found)))
 
     def charts() -> Iterator[Block]:
         yield Chart(
@@ -105,7 +134,7 @@ def probe(result: Probe, context: Context) -> View:
             style="bars",
             x="Checkpoint",
             y="d′",
-            series={"d′": series["d′"]},
+            series={"by sampling": series["d′"], "by exact probability": exact},
             half=True,
         )
 
@@ -117,5 +146,5 @@ def probe(result: Probe, context: Context) -> View:
         title="Markers after errors",
         finding=result.message,
         caveats=result.notes,
-        blocks=[*tables, legend, *_moves(result), OnPage(charts)],
+        blocks=[*tables, _exact(result), legend, *_moves(result), OnPage(charts)],
     )

@@ -3,7 +3,7 @@
 The fields of these records are the keys of `cuelab lineage --json`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from cuelab.core.stats import Interval
@@ -59,6 +59,48 @@ class Finding:
     message: str
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CueAtStage:
+    """How likely one stage is to open with a cue, and what forcing the cue adds there."""
+
+    stage: str
+    problems: int
+    probability: float | None  # the mean over problems, at temperature 1
+    probability_interval: Interval | None
+    accuracy: float | None  # with no cue
+    cued_accuracy: float | None
+    gain: float | None
+    gain_interval: Interval | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CueLineage:
+    """A cue at each stage that is a model. The changes are from where RL began to the last."""
+
+    cue: str
+    stages: list[CueAtStage]
+    probability_change: float | None
+    probability_change_interval: Interval | None
+    gain_change: float | None
+    gain_change_interval: Interval | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Indices:
+    """How often the marker and a revision share a sentence, at one stage and by one rater."""
+
+    stage: str
+    rater: str
+    sentences: int
+    marked: int  # the sentences that hold the marker
+    marked_labels: int  # those of them that the rater labelled
+    revision_given_marker: float | None
+    revision_given_marker_interval: Interval | None
+    marker_given_revision: float | None
+    marker_given_revision_interval: Interval | None
+
+
 @dataclass(frozen=True)
 class Lineage(Finding, Result):
     """The finding for all benchmarks together, and for each one."""
@@ -70,3 +112,5 @@ class Lineage(Finding, Result):
     notes: list[str]
     generated_tokens: int
     run: str
+    cues: list[CueLineage] = field(default_factory=list)
+    indices: list[Indices] = field(default_factory=list)

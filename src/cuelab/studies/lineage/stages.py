@@ -7,15 +7,18 @@ between them comes from the weights.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.identity import Identity
 from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
-from cuelab.evaluation.seen import training_history
+from cuelab.evaluation.seen import SearchWinner, training_history
 from cuelab.runs.log import Record
 from cuelab.runs.run import Run, folder_name
+from cuelab.studies.lineage.cues import CueSample, sample_cues
 from cuelab.studies.models import describe, is_model, trained_on
 from cuelab.studies.study import Study
 from cuelab.tasks import Task
@@ -84,45 +87,60 @@ def unloaded(models: Mapping[str, Model], settings: EngineSettings) -> list[Engi
     return [open_model(model, settings) for model in models.values()]
 
 
-def sample_stages(
-    study: Study,
-    models: Mapping[str, Model],
-    engine_settings: EngineSettings,
-    tasks: Sequence[Task],
-    *,
-    seeds: int,
-    problems: int | None,
-    rollouts: int | None,
-) -> list[Part]:
-    """The prompt is by default the one that the last stage was trained under."""
-    engines = unloaded(models, engine_settings)
-    seen = trained_on(engines)
-    trained = [training_history(engine.info).condition for engine in engines]
-    inherited = next(
-        (condition.without_cue() for condition in reversed(trained) if condition), None
-    )
-    del engines
+@dataclass(frozen=True, kw_only=True)
+class SamplingPlan:
+    """What every stage that is a model is asked. `winner` is from a search for one of the cues."""
 
+    tasks: Sequence[Task]
+    cues: Sequence[Condition]
+    winner: SearchWinner | None
+    seeds: int
+    problems: int | None
+    rollouts: int | None
+
+
+def _shared_prompt(
+    engines: Sequence[Engine], winner: SearchWinner | None
+) -> tuple[Condition | None, frozenset[str]]:
+    """The default prompt and the problems to leave out.
+
+    The prompt is the one that the search used, or else the one that the last stage trained under.
+    """
+    seen = trained_on(engines)
+    if winner is not None:
+        return winner.baseline, seen | winner.selected_on
+    for engine in reversed(engines):
+        if condition := training_history(engine.info).condition:
+            return condition.without_cue(), seen
+    return None, seen
+
+
+def sample_stages(
+    study: Study, models: Mapping[str, Model], engine_settings: EngineSettings, plan: SamplingPlan
+) -> tuple[list[Part], list[CueSample]]:
+    inherited, seen = _shared_prompt(unloaded(models, engine_settings), plan.winner)
     parts = []
-    first_seed = study.settings.seed
+    cue_samples = []
+    seeds = range(study.settings.seed, study.settings.seed + plan.seeds)
     for stage, model in models.items():
         engine = open_next_model(model, engine_settings)
-        for task in tasks:
-            for seed in range(first_seed, first_seed + seeds):
+        for task, seed in product(plan.tasks, seeds):
+            name = folder_name([stage, task.name, f"seed{seed}"])
+            experiment = study.experiment(
+                name, engine, task, command="eval", inherited=inherited, seen=seen, seed=seed
+            )
+            problems, [plain] = study.evaluate(
+                experiment, problems=plan.problems, rollouts=plan.rollouts
+            )
+            study.notes += experiment.notes
+            parts.append(_of_run(stage, Run(experiment.folder)))
+            if plan.cues:
                 experiment = study.experiment(
-                    folder_name([stage, task.name, f"seed{seed}"]),
-                    engine,
-                    task,
-                    command="eval",
-                    inherited=inherited,
-                    seen=seen,
-                    seed=seed,
+                    f"cued-{name}", engine, task, inherited=inherited, seed=seed
                 )
-                study.evaluate(experiment, problems=problems, rollouts=rollouts)
-                study.notes += experiment.notes
-                parts.append(_of_run(stage, Run(experiment.folder)))
+                cue_samples += sample_cues(study, stage, experiment, plan.cues, problems, plain)
         del engine, experiment
-    return parts
+    return parts, cue_samples
 
 
 def cite_stages(study: Study, parts: Sequence[Part]) -> None:

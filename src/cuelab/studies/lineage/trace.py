@@ -1,4 +1,4 @@
-"""`cuelab lineage`: where along a model's stages a marker arrived, and what RL did to it."""
+"""`cuelab lineage`: what training did to a marker or a cue, from one stage to the next."""
 
 import os
 from collections import defaultdict
@@ -9,17 +9,26 @@ from typing import Annotated, Any, Unpack
 import numpy as np
 
 from cuelab.core.arguments import listed
+from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError, require_between, require_choice, require_count
+from cuelab.core.identity import identity_of
 from cuelab.core.settings import Option, public
+from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_next_model
 from cuelab.engines.protocol import require_inspectable
+from cuelab.evaluation.seen import SearchWinner, read_search
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskLike, load_task
+from cuelab.io.files import PathLike
+from cuelab.studies.checkpoints import Expanded, training_run, with_checkpoints
 from cuelab.studies.lineage import drift
 from cuelab.studies.lineage.change import default_start, describe_stage, find_change
+from cuelab.studies.lineage.cues import follow_cues
+from cuelab.studies.lineage.indices import cautions_on, measure_indices, open_revision_audit
 from cuelab.studies.lineage.result import Drift, Finding, Lineage
 from cuelab.studies.lineage.stages import (
     Part,
+    SamplingPlan,
     cite_stages,
     sample_stages,
     stage_models,
@@ -159,12 +168,45 @@ def _question(
     return _Question(markers=markers, start=start, is_rl=is_rl, last=names[-1], threshold=threshold)
 
 
+def _stages(stages: Mapping[str, Any] | Sequence[Model], *, has_task: bool) -> Expanded:
+    """With no task to sample on, a training run stands for the rollouts that it trained on."""
+    given = named(stages)
+    if has_task:
+        return with_checkpoints(given)
+    sources = [source for own in given.values() for source in own]
+    if len(sources) == 1 and training_run(sources[0]):
+        raise CuelabError(f"To sample the checkpoints of {describe(sources[0])}, give --task.")
+    return Expanded(stages=given)
+
+
+def _cues(
+    typed: str | Sequence[str], search: PathLike | None, engines: Sequence[Engine]
+) -> tuple[list[Condition], SearchWinner | None]:
+    cues = {text: Condition(cue=text) for text in listed(typed) if text}
+    if (cues or search) and len(engines) < 2:
+        raise CuelabError(
+            "Following a cue needs a --task, and a training run or two stages that are models."
+        )
+    if search is None:
+        return list(cues.values()), None
+    winner = read_search(search, engines[0].tokenizer)
+    if not winner.condition.cue:
+        raise CuelabError(f"The winner of the search in {search} has no cue to follow.")
+    cues[winner.condition.cue] = Condition(
+        cue=winner.condition.cue, cue_ids=winner.condition.cue_ids
+    )
+    return list(cues.values()), winner
+
+
 @public(Fields, RunSettings, EngineSettings)
 def trace_lineage(
     stages: Annotated[Mapping[str, Any] | Sequence[Model], Option(several=True)],
     tasks: Annotated[TaskLike | Sequence[TaskLike], Option("--task", task=True)] = (),
     *,
     words: Annotated[str | Sequence[str], Option("--word")] = "wait",
+    cues: Annotated[str | Sequence[str], Option("--cue", cue=True)] = (),
+    cue_from: PathLike | None = None,
+    audit: PathLike | None = None,
     rl_from: str | None = None,
     seeds: int = 1,
     problems: int | None = None,
@@ -176,15 +218,21 @@ def trace_lineage(
     occurrences: int = 500,
     **options: Unpack[LineageOptions],
 ) -> Lineage:
-    """Find where along a model's stages a marker arrived, and what RL did to it.
+    r"""Find where along a model's training a marker arrived, and what became of a cue.
 
     Args:
         stages: NAME=SOURCE, in order. A source is a run, a log, or MODEL[@REVISION] to sample.
-            Repeat a name to give its stage several runs or logs.
+            Repeat a name to give its stage several runs or logs. With --task, the folder of a
+            training run stands for the model that it began from and all its checkpoints.
         tasks: A benchmark or file to sample the models on. Repeatable.
         words: The marker. Several are counted together, and "any" is the lexicon.
-        rl_from: The stage at which RL began. By default it is the one before the first that is
-            named like rl or grpo, or else the first.
+        cues: An opening whose probability and gain to measure at each model; \n is a newline.
+            Repeatable.
+        cue_from: A search's folder. Adds its cue, and leaves out the problems that chose it.
+        audit: A labelled audit of these stages, which gives P(revision | marker) and
+            P(marker | revision).
+        rl_from: The stage at which RL began. By default it is the start of a GRPO run, or the
+            stage before the first that is named like rl or grpo, or else the first.
         seeds: Decoding seeds for each model.
         problems: Use a fixed random subset of each task.
         rollouts: Rollouts of each problem (4 on a CPU, else 16).
@@ -194,11 +242,12 @@ def trace_lineage(
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
     """
-    given = named(stages)
     loaded = list(map(load_task, listed(tasks)))
+    expanded = _stages(stages, has_task=bool(loaded))
+    given = expanded.stages
     names = list(given)
     engine_settings = EngineSettings.take(options)
-    question = _question(names, words, rl_from, threshold)
+    question = _question(names, words, rl_from or expanded.rl_from, threshold)
     if len({task.name for task in loaded}) < len(loaded):
         raise CuelabError("Two of the tasks have the same name.")
     require_count("--seeds", seeds, most=100)
@@ -206,19 +255,22 @@ def trace_lineage(
     models = stage_models(given, loaded)
     parts = stored_parts(given, Fields.take(options), listed(by or ()))
     sources = {name: list(map(describe, given[name])) for name in names if name not in models}
-    about = subject(unloaded(models, engine_settings), loaded, stages=names, sources=sources)
-    study = Study("lineage", names, RunSettings.take(options), about)
+    engines = unloaded(models, engine_settings)
+    asked, winner = _cues(cues, cue_from, engines)
+    audit_run = open_revision_audit(audit) if audit else None
+    about = subject(engines, loaded, stages=names, sources=sources)
+    if winner is not None:
+        about |= identity_of(prompt=winner.baseline.identity.digest)
+    del engines
+    study = Study("lineage", list(named(stages)), RunSettings.take(options), about)
+    study.notes += expanded.notes
+    plan = SamplingPlan(
+        tasks=loaded, cues=asked, winner=winner, seeds=seeds, problems=problems, rollouts=rollouts
+    )
 
     with study.open() as run:
-        parts += sample_stages(
-            study,
-            models,
-            engine_settings,
-            loaded,
-            seeds=seeds,
-            problems=problems,
-            rollouts=rollouts,
-        )
+        sampled, cue_samples = sample_stages(study, models, engine_settings, plan)
+        parts += sampled
         parts.sort(key=lambda part: names.index(part.stage))
         counted = _count(parts, question.markers, tokenizer)
         whole = _answer(question, counted)
@@ -228,6 +280,10 @@ def trace_lineage(
             notes = cautions(question.in_words.strip("'"), stage.marker)
             study.notes += [f"{stage.name}: {note}" for note in notes]
 
+        indices = []
+        if audit_run is not None:
+            indices = measure_indices(audit_run, parts, question.markers)
+            study.notes += cautions_on(indices)
         drifts = {}
         if occurrences:
             encoder = encoder or models.get(question.start)
@@ -248,5 +304,7 @@ def trace_lineage(
             notes=study.all_notes(),
             generated_tokens=study.generated_tokens,
             run=str(study.folder),
+            cues=follow_cues(study, cue_samples, question.start),
+            indices=indices,
         )
         return study.finish(result)

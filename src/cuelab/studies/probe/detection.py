@@ -5,7 +5,7 @@ alarm. The sensitivity d' tells how well the marker separates the two, and the c
 it is said at all. Intervals come from a Bayesian bootstrap over problems.
 
 `alarms` is always [P, 2, G]: whether the marker followed in each of G continuations of each copy,
-with the corrupted copy first.
+with the corrupted copy first. `chances` is [P, 2]: the exact probability that it comes next.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from cuelab.core import rates
 from cuelab.core.stats import Array, Interval
 
 _DRAWS = 4000
+_LEAST_PROBLEMS = 8
+_TINY = 1e-15  # keeps the z-score of a probability finite
 _FIGURES = ("hit_rate", "false_alarm_rate", "d_prime", "criterion")
 _NEED_AN_ALARM = ("d_prime", "criterion")
 # The prior puts a quarter of a problem at each corner, as `mean_interval` puts half at each end.
@@ -115,4 +117,69 @@ def change(
     for name in _NEED_AN_ALARM:
         difference = float(estimates[1][name] - estimates[0][name])
         changes[name] = (difference, _interval(draws[1][name] - draws[0][name], difference))
+    return changes
+
+
+@dataclass(frozen=True)
+class ExactDetection:
+    """The same four figures, where the rates are the marker's mean probability as the next word."""
+
+    hit_rate: float
+    false_alarm_rate: float
+    d_prime: float
+    criterion: float
+    intervals: dict[str, Interval]
+
+
+def _exact_figures(means: Array) -> dict[str, Array]:
+    """From `means` [..., (after an error, after a right step)]. They need no correction."""
+    finite = means.clip(_TINY, 1 - _TINY)
+    d_prime, criterion = rates.sensitivity(finite[..., 0], finite[..., 1])
+    return dict(zip(_FIGURES, (means[..., 0], means[..., 1], d_prime, criterion), strict=True))
+
+
+def _percentiles(draws: Array, problems: int, estimate: float) -> Interval:
+    interval = rates.percentiles(draws, problems)
+    assert interval
+    return min(interval[0], estimate), max(interval[1], estimate)
+
+
+def detect_exactly(chances: Array) -> ExactDetection | None:
+    """None if the problems are too few to bootstrap, or the marker has no probability at all.
+
+    The intervals are from a plain cluster bootstrap. The prior that `detect` adds would swamp a
+    probability of one in a thousand.
+    """
+    problems = len(chances)
+    if problems < _LEAST_PROBLEMS or not chances.any():
+        return None
+    estimates = {name: float(value) for name, value in _exact_figures(chances.mean(axis=0)).items()}
+    draws = _exact_figures(rates.resampled(chances) / problems)
+    intervals = {name: _percentiles(draws[name], problems, estimates[name]) for name in _FIGURES}
+    return ExactDetection(**estimates, intervals=intervals)
+
+
+def exact_change(
+    before: dict[str, Array], after: dict[str, Array]
+) -> dict[str, tuple[float, Interval]]:
+    """As `change`, from two models' chances [2] by problem."""
+    problems = sorted({*before, *after})
+    estimates = []
+    draws = []
+    for by_problem in (before, after):
+        sums = np.zeros((len(problems), 3))  # the two chances, and whether the model has it
+        for index, problem in enumerate(problems):
+            if problem in by_problem:
+                sums[index] = [*by_problem[problem], 1]
+        totals = sums.sum(axis=0)
+        resampled = rates.resampled(sums)
+        estimates.append(_exact_figures(totals[:2] / totals[2]))
+        draws.append(_exact_figures(rates.quotient(resampled[:, :2], resampled[:, 2:])))
+
+    changes = {}
+    for name in _NEED_AN_ALARM:
+        difference = float(estimates[1][name] - estimates[0][name])
+        differences = draws[1][name] - draws[0][name]
+        defined = differences[~np.isnan(differences)]
+        changes[name] = (difference, _percentiles(defined, len(problems), difference))
     return changes

@@ -1,11 +1,12 @@
 """`cuelab probe`: whether markers follow an error more than they follow a right step.
 
 Each model first writes right traces. A trace is copied up to a step with a number in it, once as
-it was and once with that number wrong, and the model continues both copies.
+it was and once with that number wrong, and the model continues both copies. Sampling can miss a
+rare marker altogether, so its exact probability after each copy is measured too.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Unpack
 
 from cuelab.core.conditions import Condition
@@ -16,15 +17,32 @@ from cuelab.core.stats import Array
 from cuelab.core.types import Grade, Problem
 from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
+from cuelab.engines.protocol import NoProbabilities
+from cuelab.evaluation.sampler import Sampler
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskLike, load_task
 from cuelab.grading.response import Response
 from cuelab.io.files import PathLike
 from cuelab.runs.run import folder_name
+from cuelab.studies.checkpoints import with_checkpoints
 from cuelab.studies.models import named, trained_on
 from cuelab.studies.probe.alarms import alarms_in, continue_pairs
-from cuelab.studies.probe.detection import change, detect
-from cuelab.studies.probe.result import NothingToProbe, Probe, Probed, describe_detection
+from cuelab.studies.probe.detection import (
+    ExactDetection,
+    change,
+    detect,
+    detect_exactly,
+    exact_change,
+)
+from cuelab.studies.probe.next_word import marker_chances
+from cuelab.studies.probe.result import (
+    RARE,
+    NothingToProbe,
+    Probe,
+    Probed,
+    describe_detection,
+    describe_exact,
+)
 from cuelab.studies.probe.sites import Pair, Sites, find_sites
 from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
@@ -71,11 +89,15 @@ class _Continued:
     model: str
     pairs: list[tuple[Pair, str, str]]
     fired: Array  # [P, (corrupted, clean), G, markers]
+    chances: dict[str, Array]  # by marker, [P, (corrupted, clean)]
 
-    def by_problem(self) -> dict[str, Array]:
-        """For all the markers together."""
+    def by_problem(self, values: Array) -> dict[str, Array]:
         problems = [pair.problem.id for pair, _, _ in self.pairs]
-        return dict(zip(problems, self.fired[..., -1], strict=True))
+        return dict(zip(problems, values, strict=True))
+
+    def exact(self) -> dict[str, ExactDetection]:
+        found = {word: detect_exactly(chances) for word, chances in self.chances.items()}
+        return {word: detection for word, detection in found.items() if detection}
 
 
 def _sites(study: Study, plan: _Plan, name: str, engine: Engine) -> Sites:
@@ -98,6 +120,20 @@ def _sites(study: Study, plan: _Plan, name: str, engine: Engine) -> Sites:
         f"{len(sites.pairs)} one of {plan.min_sentences} or more sentences and a number."
     )
     return sites
+
+
+def _chances(
+    study: Study, plan: _Plan, sampler: Sampler, copies: Sequence[tuple[Problem, Condition]]
+) -> dict[str, Array]:
+    """Empty if the engine can only sample."""
+    if not hasattr(sampler.engine, "score"):
+        return {}
+    try:
+        found = marker_chances(sampler, copies, plan.markers)
+    except NoProbabilities as error:
+        study.notes.append(f"The markers' exact probabilities are left out. {error}")
+        return {}
+    return {word: chances.reshape(-1, 2) for word, chances in found.items()}
 
 
 def _continue(study: Study, plan: _Plan, name: str, engine: Engine, sites: Sites) -> _Continued:
@@ -125,6 +161,7 @@ def _continue(study: Study, plan: _Plan, name: str, engine: Engine, sites: Sites
     with experiment.open() as sampler:
         copies = [(problem, copy) for _, problem, *both in kept for copy in both]
         texts, records = continue_pairs(sampler, copies, plan.rollouts)
+        chances = _chances(study, plan, sampler, copies)
         study.generated_tokens += sampler.generated_tokens
     study.cite(f"{name} / corrupted", records[0::2])
     study.cite(f"{name} / clean", records[1::2])
@@ -132,6 +169,7 @@ def _continue(study: Study, plan: _Plan, name: str, engine: Engine, sites: Sites
         model=engine.info.model,
         pairs=[(pair, corrupted.id, clean.id) for pair, _, corrupted, clean in kept],
         fired=alarms_in(texts, plan.markers).reshape(len(kept), 2, plan.rollouts, -1),
+        chances=chances,
     )
 
 
@@ -156,32 +194,49 @@ def _pair_rows(continued: Mapping[str, _Continued]) -> list[dict[str, Any]]:
     return rows
 
 
+def _probed(name: str, own: _Continued, first: _Continued, words: Sequence[str]) -> Probed:
+    """The changes from the `first` checkpoint are for all the markers together."""
+    word = words[-1]
+    probed = Probed(
+        name=name,
+        model=own.model,
+        problems=len(own.pairs),
+        markers={word: detect(own.fired[..., n]) for n, word in enumerate(words)},
+        change=None,
+        exact=own.exact(),
+    )
+    if own is first:
+        return probed
+    moved = change(first.by_problem(first.fired[..., -1]), own.by_problem(own.fired[..., -1]))
+    moved_exactly = None
+    if word in probed.exact and word in first.exact():
+        moved_exactly = exact_change(
+            first.by_problem(first.chances[word]), own.by_problem(own.chances[word])
+        )
+    return replace(probed, change=moved, exact_change=moved_exactly)
+
+
 def _analyse(study: Study, plan: _Plan, continued: Mapping[str, _Continued]) -> Probe:
     words = row_names(plan.markers)
     first = next(iter(continued.values()))
-    checkpoints = []
-    for name, own in continued.items():
-        checkpoints.append(
-            Probed(
-                name=name,
-                model=own.model,
-                problems=len(own.pairs),
-                markers={word: detect(own.fired[..., n]) for n, word in enumerate(words)},
-                change=None if own is first else change(first.by_problem(), own.by_problem()),
-            )
-        )
+    checkpoints = [_probed(name, own, first, words) for name, own in continued.items()]
     word = words[-1]
     last = checkpoints[-1]
+    sampled = last.markers[word]
     in_words = "a marker" if len(plan.markers) > 1 else repr(word)
-    return Probe(
-        **vars(last.markers[word]),
+    result = Probe(
+        **vars(sampled),
         word=word,
         checkpoints=checkpoints,
-        message=describe_detection(in_words, last.name, last.markers[word]),
+        message=describe_detection(in_words, last.name, sampled),
         notes=study.all_notes(),
         generated_tokens=study.generated_tokens,
         run=str(study.folder),
     )
+    if sampled.hits + sampled.false_alarms >= RARE or word not in last.exact:
+        return result
+    message = describe_exact(in_words, last.name, last.exact[word], sampled)
+    return replace(result, **vars(last.exact[word]), message=message, measured_by="probability")
 
 
 @public(Fields, RunSettings, EngineSettings)
@@ -201,7 +256,8 @@ def probe(
     """Test whether markers follow an arithmetic error that is put into a right trace.
 
     Args:
-        models: One or more checkpoints in order, each [NAME=]MODEL[@REVISION].
+        models: One or more checkpoints in order, each [NAME=]MODEL[@REVISION]. The folder of a
+            training run stands for the model that it began from and all its checkpoints.
         task: The benchmark or file whose problems each model solves.
         traces: A run or log of right traces, to use in place of the model's own.
         words: A marker to score, in place of the lexicon. Repeatable.
@@ -211,7 +267,8 @@ def probe(
         min_sentences: The shortest trace to use.
         continuation_tokens: The most tokens in a continuation, which stops after two sentences.
     """
-    given = named(models)
+    expanded = with_checkpoints(named(models))
+    given = expanded.stages
     engine_settings = EngineSettings.take(options)
     if not given or any(len(several) > 1 for several in given.values()):
         raise CuelabError("Give at least one model, and each its own name.")
@@ -237,7 +294,8 @@ def probe(
         continuation_tokens=continuation_tokens,
     )
     about = subject(engines, [loaded] if loaded else [], traces=traces, tokens=continuation_tokens)
-    study = Study("probe", list(given), RunSettings.take(options), about)
+    study = Study("probe", list(named(models)), RunSettings.take(options), about)
+    study.notes += expanded.notes
     del engines
 
     with study.open() as run:

@@ -2,13 +2,17 @@ import json
 
 import numpy as np
 import pytest
+from report.pages import check_figures, report_data
 from support import models, write_lines
-from support.scripted import ScriptedEngine, answering, sums
+from support.scripted import PromptedEngine, ScriptedEngine, answering, sums, truth_of
+from support.searching import OKAY, TASK, search
 from transformers import AutoModelForCausalLM
 
 import cuelab
 from cuelab import CuelabError, Edit
 from cuelab.cli.main import run
+from cuelab.studies.counterfactual.variants import choose_variants
+from cuelab.training.datasets import Documents
 from cuelab.training.policy import Policy
 
 TEXTS = [f"Okay, so {n}." + " Go." * n if n % 2 else f"The answer is {n}." for n in range(12)]
@@ -102,3 +106,63 @@ def test_an_edit_that_matches_nothing_is_refused_before_training(tiny_folder):
     write_lines("a.jsonl", [{"text": "okay"}])
     with pytest.raises(CuelabError, match="changes none"):
         cuelab.counterfactual(tiny_folder, "a.jsonl", sums(3), Edit(replace="Okay=Chicken"))
+
+
+def test_a_phrase_in_the_prompt():
+    def helped_by(phrase):
+        def script(prompt, rng):
+            is_right = rng.random() < (0.9 if phrase in prompt else 0.2)
+            return f" The answer is {truth_of(prompt) + (not is_right)}."
+
+        return PromptedEngine(script, revision=phrase)
+
+    found = cuelab.counterfactual(
+        task=sums(60),
+        edit=Edit(replace="step by step=duck duck goose"),
+        checkpoints=(helped_by("step by step"), helped_by("duck duck goose")),
+        old_instruction="Think step by step.",
+        template="qa",
+    )
+    assert [effect.cue for effect in found.effects][2] == "Think duck duck goose."
+    assert [effect.change for effect in found.effects] == pytest.approx([0, -0.7, 0.7], abs=0.1)
+    assert (found.kind, found.moved) == ("instruction", True)
+    assert "The old instruction 'Think step by step.' goes from" in found.message
+    assert check_figures(report_data(found.run))["edited mix"] == 3
+
+
+@pytest.mark.parametrize(
+    ("edit", "old", "expected"),
+    [
+        (Edit(replace="Okay=Hen|Duck"), None, (" Okay", " Hen")),
+        (Edit(replace="okay=hen", ignore_case=True), None, (" Okay", " Hen")),
+        (Edit(replace="okay=hen", ignore_case=True), "\nOKAY,", ("\nOKAY,", "\nHEN,")),
+        (Edit(replace=["So=Then", "Okay=Hen"]), " Okay, so", (" Okay, so", " Hen, so")),
+    ],
+)
+def test_the_new_cue_is_what_the_edit_makes_of_the_old(edit, old, expected):
+    variants = choose_variants("cue", old, None, edit, gap=" ")
+    assert (variants.old, variants.new) == expected
+
+
+def test_training_edits_only_the_source_that_is_named():
+    rows = [{"text": f"Okay, {name}.", "source": name} for name in ("web", "traces", "web")]
+    corpus = write_lines("a.jsonl", rows)
+    documents = Documents(corpus, (), Edit(replace="Okay=Hen", only_source="traces"), None, 0)
+    texts = [documents.edited_texts(index) for index in range(3)]
+    assert texts == [["Okay, web."], ["Hen, traces."], ["Okay, web."]]
+    with pytest.raises(CuelabError, match="no source 'books'"):
+        Documents(corpus, (), Edit(replace="Okay=Hen", only_source="books"), None, 0)
+
+
+def test_a_search_hands_on_its_cue_and_the_problems_that_chose_it():
+    searched = search(answering({OKAY: 0.9}, 0.2), [OKAY], known=False)
+    found = cuelab.counterfactual(
+        task=TASK,
+        checkpoints=(Trained({OKAY: 0.9}), Trained({" Hen": 0.9})),
+        cue_from=searched.run,
+        new_cue=" Hen",
+        rollouts=1,
+    )
+    assert [effect.cue for effect in found.effects] == ["", OKAY, " Hen"]
+    chose = cuelab.Run(searched.run).manifest.selected_on
+    assert 0 < len(chose) == len(TASK.problems) - found.problems

@@ -1,6 +1,6 @@
 """`cuelab compare`: what training changed, and how much of its gain an opening carries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from cuelab.core.wording import counted
 from cuelab.report.blocks import (
@@ -21,7 +21,7 @@ from cuelab.report.figures import count, number, points, share
 from cuelab.report.parts.scores import bars
 from cuelab.report.registry import view
 from cuelab.report.wording import short_name
-from cuelab.studies.compare.result import Comparison, OpeningChange, TokenView
+from cuelab.studies.compare.result import Comparison, OpeningChange, ReadOut, TokenView
 from cuelab.text.escapes import pasteable
 
 _OPENINGS_PRINTED = 5
@@ -149,6 +149,30 @@ def _divergence_chart(result: Comparison) -> Chart:
     )
 
 
+def _update(update: ReadOut, tokens: int, modes: int) -> Table:
+    def spelled(scored: Sequence[tuple[str, float]]) -> str:
+        return " ".join(pasteable(token) for token, _ in scored[:tokens])
+
+    rows: list[dict[str, Cell]] = []
+    for rank, mode in enumerate(update.modes[:modes], start=1):
+        rows.append(
+            {
+                "mode": count(rank),
+                "share of the update": share(mode.share),
+                "raises": spelled(mode.raises),
+                "lowers": spelled(mode.lowers),
+            }
+        )
+    return Table(
+        "What the last layer's update writes",
+        rows,
+        note=(
+            f"The main singular directions of the change in {update.weight}, read through the "
+            "unembedding. Changes in other weights are not included."
+        ),
+    )
+
+
 def _token(seen: TokenView) -> Token:
     predictions = {}
     for name, likeliest in (("base", seen.base), ("tuned", seen.tuned)):
@@ -175,6 +199,16 @@ def comparison(result: Comparison, context: Context) -> View:
         )
         yield _openings(result)
         yield _divergences(result, sets["tuned"])
+        if result.update:
+            yield _update(result.update, tokens=8, modes=len(result.update.modes))
+
+    blocks: list[Block] = [
+        _arms(result, sets),
+        _recovered(result, sets),
+        InTerminal(_openings(result)),
+    ]
+    if result.update:
+        blocks.append(InTerminal(_update(result.update, tokens=3, modes=2)))
 
     return View(
         title="What training changed",
@@ -184,11 +218,6 @@ def comparison(result: Comparison, context: Context) -> View:
             f"{counted(result.problems, 'problem')} of {result.task}"
         ),
         caveats=result.notes,
-        blocks=[
-            _arms(result, sets),
-            _recovered(result, sets),
-            InTerminal(_openings(result)),
-            OnPage(on_page),
-        ],
+        blocks=[*blocks, OnPage(on_page)],
         held_out=list(sets.values()),
     )

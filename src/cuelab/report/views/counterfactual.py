@@ -28,7 +28,7 @@ def counterfactual(result: Counterfactual, context: Context) -> View:
     series: dict[str, list[Point]] = {"original mix": [], "edited mix": []}
     by_cue = zip(result.effects, original.conditions, edited.conditions, strict=True)
     for effect, before, after in by_cue:
-        name = cue_name(effect.cue)
+        name = cue_name(effect.cue) if effect.cue else f"no {result.kind}"
         old = context.cited(f"original / {effect.cue}", f"{name}, original mix")
         new = context.cited(f"edited / {effect.cue}", f"{name}, edited mix", beside=old)
         accuracies = {
@@ -36,14 +36,18 @@ def counterfactual(result: Counterfactual, context: Context) -> View:
             "edited mix": share(after.accuracy, after.interval, new),
         }
         rows.append(
-            {"cue": name, **accuracies, "change": points(effect.change, effect.interval, new)}
+            {result.kind: name, **accuracies, "change": points(effect.change, effect.interval, new)}
         )
         for mix, accuracy in accuracies.items():
             series[mix].append(Point(name, accuracy))
 
     def on_page() -> Iterator[Block]:
         yield Chart(
-            title="Each cue, on each mix", style="bars", x="Cue", y="Accuracy", series=series
+            title=f"Each {result.kind}, on each mix",
+            style="bars",
+            x=result.kind.title(),
+            y="Accuracy",
+            series=series,
         )
         yield sample_edits(result.sample_edits)
         if result.meaning:

@@ -70,6 +70,26 @@ class Recovery:
     interval: Interval | None
 
 
+@dataclass(frozen=True, slots=True)
+class UpdateMode:
+    """One singular direction of a weight update, as it acts where the model chooses its opening.
+
+    Each token has its logit along that direction, in standard deviations over the vocabulary.
+    """
+
+    share: float  # of the update's squared Frobenius norm
+    raises: list[tuple[str, float]]
+    lowers: list[tuple[str, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOut:
+    """The update to the output projection of the last layer's MLP, read through the unembedding."""
+
+    weight: str  # the module's name
+    modes: list[UpdateMode]  # the largest first
+
+
 @dataclass(frozen=True)
 class Comparison(Result):
     """What differs between a base model and its tuned version."""
@@ -91,3 +111,4 @@ class Comparison(Result):
     notes: list[str]
     generated_tokens: int
     run: str
+    update: ReadOut | None = None

@@ -24,7 +24,14 @@ from cuelab.io.files import PathLike
 from cuelab.studies.branching import branch
 from cuelab.studies.compare import arms, predictions
 from cuelab.studies.compare.plan import ComparisonPlan, open_pair, plan_comparison
-from cuelab.studies.compare.result import Comparison, ExampleResponse, OpeningChange, Recovery
+from cuelab.studies.compare.readout import read_update
+from cuelab.studies.compare.result import (
+    Comparison,
+    ExampleResponse,
+    OpeningChange,
+    ReadOut,
+    Recovery,
+)
 from cuelab.studies.models import describe
 from cuelab.studies.study import Study, subject
 from cuelab.text.escapes import pasteable
@@ -45,6 +52,7 @@ class _Samples:
     cue: Condition | None
     divergences: list[Array]  # along one response to each problem
     examples: list[ExampleResponse]
+    update: ReadOut | None
 
 
 def _opening_of(rollout: Rollout, length: int, tokenizer: Tokenizer) -> Cue | None:
@@ -106,7 +114,12 @@ def _sample(
         if is_shown:
             examples.append(ExampleResponse(problems[index].text, views))
     return _Samples(
-        openings=openings, arms=tables, cue=cue, divergences=divergences, examples=examples
+        openings=openings,
+        arms=tables,
+        cue=cue,
+        divergences=divergences,
+        examples=examples,
+        update=read_update(*plan.engines, prompts, study.notes),
     )
 
 
@@ -156,6 +169,7 @@ def _analyse(
         examples=samples.examples,
         swap={name: arms.arm(table, tables["base"]) for name, table in tables.items()},
         opening_tokens=opening_tokens,
+        update=samples.update,
         cue=samples.cue.cue if samples.cue else None,
         recovered=recovered,
         message=" ".join(sentences),

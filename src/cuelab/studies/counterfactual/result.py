@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 from cuelab.studies.counterfactual.meaning import Meaning
+from cuelab.studies.counterfactual.variants import Kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,10 @@ class Effect:
 
 @dataclass(frozen=True)
 class Counterfactual(Result):
-    """Whether the effect of a cue moved with an edit of the corpus."""
+    """Whether the effect of a cue moved with an edit of the corpus.
+
+    If the `kind` is instruction, every `cue` in it holds an instruction's text.
+    """
 
     task: str
     problems: int
@@ -52,3 +56,4 @@ class Counterfactual(Result):
     message: str
     notes: list[str]
     run: str
+    kind: Kind = "cue"

@@ -1,6 +1,5 @@
 """`cuelab counterfactual`: train on a corpus and on its edited copy, and see if the cue moves."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,11 +20,13 @@ from cuelab.corpus.rewrite import excerpts
 from cuelab.engines.load import EngineSettings, Model, model_folder, open_model, open_next_model
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.evaluation.scores import accuracies, scored_in_all
+from cuelab.evaluation.seen import read_search
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.io.files import PathLike
 from cuelab.studies.counterfactual import meaning
 from cuelab.studies.counterfactual.result import Counterfactual, CueScore, Effect, Mix
+from cuelab.studies.counterfactual.variants import Kind, Variants, choose_variants
 from cuelab.studies.models import describe, trained_on
 from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
@@ -79,12 +80,12 @@ class CounterfactualOptions(RunOptions, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class _Plan:
-    """`cues` are none, the old one and the new one. `pairs` split everyday uses of the new word."""
+    """`pairs` split everyday uses of the new word. `seen` are the problems that chose the cue."""
 
     task: Task
     baseline: Condition
-    cues: list[str]
-    word: str
+    variants: Variants
+    seen: frozenset[str]
     pairs: list[tuple[str, str]]
     sample_edits: list[tuple[str, str]]
 
@@ -98,22 +99,9 @@ class _Samples:
     everyday: dict[str, list[tuple[Array, list[str]]]]
 
 
-def _cues(edit: Edit | None, old: str | None, new: str | None, gap: str) -> tuple[str, str, str]:
-    """The two cues, by default the edit's words as a solution would begin, and the new word."""
-    word = None
-    if edit and edit.replacements:
-        replaced, [word, *_] = next(iter(edit.replacements.items()))
-        old = old or gap + replaced
-        new = new or re.sub(re.escape(replaced), lambda _: word or "", old, flags=re.IGNORECASE)
-    if not old or not new or old == new:
-        raise CuelabError("Give two different cues: --old-cue and --new-cue, or --replace OLD=NEW.")
-    return old, new, word or re.sub(r"^\W+|\W+$", "", new)
-
-
 def _sample_edits(corpus: PathLike, field: Sequence[str], edit: Edit) -> list[tuple[str, str]]:
-    documents = Documents(corpus, field, None, _LOOKED_AT, 0)
-    texts = map(documents.texts, range(len(documents)))
-    pairs = ((before, edit.apply(before)[0]) for before in texts)
+    documents = Documents(corpus, field, edit, _LOOKED_AT, 0)
+    pairs = ((documents.texts(n), documents.edited_texts(n)) for n in range(len(documents)))
     changed = islice((pair for pair in pairs if pair[0] != pair[1]), _SAMPLE_EDITS)
     found = [excerpts("\n".join(before), "\n".join(after)) for before, after in changed]
     if not found:
@@ -151,7 +139,7 @@ def _sample(
     problems: int | None,
     rollouts: int | None,
 ) -> _Samples:
-    seen = trained_on(open_model(*model) for arm in ARMS for model in models[arm])
+    seen = trained_on(open_model(*model) for arm in ARMS for model in models[arm]) | plan.seen
     samples = _Samples(
         models=defaultdict(list), rollouts=defaultdict(list), everyday=defaultdict(list)
     )
@@ -167,8 +155,8 @@ def _sample(
                 seen=seen,
                 seed=study.settings.seed + number,
             )
-            cues = [Condition(cue=cue) for cue in plan.cues]
-            _, tables = study.evaluate(experiment, cues, problems=problems, rollouts=rollouts)
+            asked = plan.variants.conditions
+            _, tables = study.evaluate(experiment, asked, problems=problems, rollouts=rollouts)
             samples.models[arm].append(str(engine_settings.adapter or describe(model)))
             samples.rollouts[arm].append(tables)
             if plan.pairs:
@@ -196,14 +184,27 @@ def _mix(name: str, models: list[str], cues: Sequence[str], right: Array) -> Mix
 
 
 def _message(
-    arms: Sequence[Mix], effect: Effect, moved: bool, sense: meaning.Meaning | None, seeds: int
+    arms: Sequence[Mix],
+    effects: Sequence[Effect],
+    *,
+    kind: Kind,
+    moved: bool,
+    sense: meaning.Meaning | None,
+    seeds: int,
 ) -> str:
-    before, after = (arm.conditions[2].accuracy for arm in arms)
+    def goes(index: int) -> str:
+        before, after = (arm.conditions[index].accuracy for arm in arms)
+        effect = effects[index]
+        return (
+            f"{pasteable(effect.cue)} goes from {before:.1%} to {after:.1%}, by "
+            f"{in_points(effect.change, effect.interval)}"
+        )
+
     became = "has become" if moved else "is not shown to have become"
-    sentences = [
-        f"With the edit, {pasteable(effect.cue)} goes from {before:.1%} to {after:.1%}, by "
-        f"{in_points(effect.change, effect.interval)}: it {became} a cue."
-    ]
+    role = "a cue" if kind == "cue" else "a useful instruction"
+    sentences = [f"With the edit, {goes(2)}: it {became} {role}."]
+    if effects[1].interval[1] < 0:
+        sentences.append(f"The old {kind} {goes(1)}.")
     if sense:
         keeps = "keeps" if sense.kept else "is not shown to keep"
         sentences.append(f"The word {keeps} its everyday sense.")
@@ -217,14 +218,15 @@ def _analyse(study: Study, plan: _Plan, samples: _Samples) -> Counterfactual:
         by_seed = [list(map(accuracies, tables)) for tables in samples.rollouts[arm]]
         return np.array(by_seed).swapaxes(0, 1)
 
+    variants = plan.variants
     before, after = scored_in_all(right("original"), right("edited"))
     arms = [
-        _mix("original", samples.models["original"], plan.cues, before),
-        _mix("edited", samples.models["edited"], plan.cues, after),
+        _mix("original", samples.models["original"], variants.texts, before),
+        _mix("edited", samples.models["edited"], variants.texts, after),
     ]
     effects = [
         Effect(cue, float(change.mean()), seeded_interval(change, (-1.0, 1.0)))
-        for cue, change in zip(plan.cues, after - before, strict=True)
+        for cue, change in zip(variants.texts, after - before, strict=True)
     ]
     # The new cue must help the edited model, and by more than it helps the original.
     gain = after[2] - after[0]
@@ -232,13 +234,14 @@ def _analyse(study: Study, plan: _Plan, samples: _Samples) -> Counterfactual:
     moved = all(seeded_interval(change / 2, (-1.0, 1.0))[0] > 0 for change in (gain, extra_gain))
     sense = None
     if plan.pairs:
-        sense = meaning.compare_meaning(plan.word, plan.pairs, samples.everyday)
+        sense = meaning.compare_meaning(variants.word, plan.pairs, samples.everyday)
     else:
         study.notes.append(
-            f"To check that {plan.word!r} keeps its meaning, give --sentences that use it."
+            f"To check that {variants.word!r} keeps its meaning, give --sentences that use it."
         )
     return Counterfactual(
         task=plan.task.name,
+        kind=variants.kind,
         problems=before.shape[2],
         seeds=before.shape[1],
         arms=arms,
@@ -246,7 +249,9 @@ def _analyse(study: Study, plan: _Plan, samples: _Samples) -> Counterfactual:
         moved=moved,
         meaning=sense,
         sample_edits=plan.sample_edits,
-        message=_message(arms, effects[2], moved, sense, before.shape[1]),
+        message=_message(
+            arms, effects, kind=variants.kind, moved=moved, sense=sense, seeds=before.shape[1]
+        ),
         notes=study.all_notes(),
         run=str(study.folder),
     )
@@ -262,6 +267,9 @@ def counterfactual(
     checkpoints: tuple[Model, Model] | None = None,
     old_cue: Annotated[str | None, Option(cue=True)] = None,
     new_cue: Annotated[str | None, Option(cue=True)] = None,
+    old_instruction: str | None = None,
+    new_instruction: str | None = None,
+    cue_from: PathLike | None = None,
     sentences: Annotated[Sequence[str], Option(lines=True)] = (),
     seeds: int = 1,
     problems: int | None = None,
@@ -281,6 +289,9 @@ def counterfactual(
         checkpoints: Two models trained elsewhere, on the original mix and on the edited one.
         old_cue: By default, the replaced word, as the template's worked solutions would begin.
         new_cue: By default, the old cue with the replacement made.
+        old_instruction: Test this line in the prompt, such as "Think step by step.", not a cue.
+        new_instruction: By default, the old instruction with the replacement made.
+        cue_from: A search's folder, whose winning cue and prompt to use.
         sentences: Everyday uses of the new word. On the command line, a file with one a line.
         seeds: Times to train both arms.
         problems: Score on a fixed random subset of the task.
@@ -299,17 +310,38 @@ def counterfactual(
     engine_settings = EngineSettings.take(options)
     training = CorpusTraining.take(options)
     engines = [open_model(given, engine_settings) for given in checkpoints or [model or ""]]
-    about = subject(engines, [loaded], corpus=corpus, edit=edit) | identity_of(training)
+    winner = read_search(cue_from, engines[0].tokenizer) if cue_from else None
+    about = subject(
+        engines,
+        [loaded],
+        corpus=corpus,
+        edit=edit and edit.recorded,
+        prompt=winner and winner.condition.identity.digest,
+    )
+    about |= identity_of(training)
     study = Study("counterfactual", [loaded.name], RunSettings.take(options), about)
 
-    baseline = study.experiment("original", engines[0], loaded).baseline
-    old, new, word = _cues(edit, old_cue, new_cue, solution_gap(baseline.loaded_template))
+    inherited = None
+    seen: frozenset[str] = frozenset()
+    if winner:
+        inherited = winner.condition.without_cue()
+        seen = winner.selected_on
+        old_cue = old_cue or winner.condition.cue
+    baseline = study.experiment("original", engines[0], loaded, inherited=inherited).baseline
+    gap = solution_gap(baseline.loaded_template)
+    if not (old_instruction or new_instruction):
+        variants = choose_variants("cue", old_cue, new_cue, edit, gap=gap)
+    elif old_cue or new_cue or winner:
+        raise CuelabError("Test either two cues or two instructions, not both.")
+    else:
+        variants = choose_variants("instruction", old_instruction, new_instruction, edit, gap=gap)
+    everyday = sentences or meaning.EVERYDAY.get(variants.word.lower(), ())
     plan = _Plan(
         task=loaded,
         baseline=baseline,
-        cues=["", old, new],
-        word=word,
-        pairs=meaning.split_sentences(word, sentences or meaning.EVERYDAY.get(word.lower(), ())),
+        variants=variants,
+        seen=seen,
+        pairs=meaning.split_sentences(variants.word, everyday),
         sample_edits=_sample_edits(corpus, fields, edit) if corpus and edit else [],
     )
 
@@ -326,7 +358,7 @@ def counterfactual(
     with study.open():
         samples = _sample(study, plan, models(), problems=problems, rollouts=rollouts)
         for arm in ARMS:
-            for index, cue in enumerate(plan.cues):
+            for index, cue in enumerate(variants.texts):
                 rows = [row for tables in samples.rollouts[arm] for row in tables[index]]
                 study.cite(f"{arm} / {cue}", rows)
         return study.finish(_analyse(study, plan, samples))

@@ -66,14 +66,15 @@ def test_several_words_after_the_same_prefixes():
     waited = rows["at paragraph 3", "Wait,"]
     assert waited.revision == waited.revision_change == pytest.approx(0.6, abs=0.12)
     longer = len(ScriptedEngine(paragraphs).tokenizer.encode(" that was wrong. "))
-    assert waited.tokens_change == pytest.approx(longer * waited.revision)
+    usual = rows["at paragraph 3", ""].mean_tokens
+    assert waited.tokens_change == pytest.approx(longer * waited.revision / usual)
     assert "More revisions follow 'Wait,'" in found.message
 
 
 def test_each_figure_opens_its_rollouts():
     found = insert(paragraphs, 5, ["Okay,", "Wait,"], paragraphs=[2, 9], max_tokens=45)
     checked = check_figures(report_data(found.run))
-    assert (checked["gain"], checked["more tokens"], checked["revises"]) == (4, 4, 6)
+    assert (checked["gain"], checked["tokens ±%"], checked["revises"]) == (4, 4, 6)
 
 
 def test_only_the_responses_that_reach_a_place_are_compared():

@@ -44,7 +44,7 @@ def test_a_jump_in_the_middle_is_found_and_flat_spans_are_left_alone():
     assert found.jump.interval[0] > 0.75
     assert not [point for point in found.points if 2 < point.tokens < 10 or 35 < point.tokens < 60]
     assert found.message.startswith("Most of the outcome is decided after the opening.")
-    assert "From 22 to 23 kept tokens" in found.message
+    assert "decided within 23 tokens. From 22 to 23 kept tokens" in found.message
     assert (found.points[0].gap, found.points[-1].gap, found.points[-1].ended) == (0, 1, 1)
     json.dumps(found.to_dict(), allow_nan=False)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from cuelab.report.blocks import Block, Cell, Chart, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import change, count, points, share
+from cuelab.report.figures import count, points, share
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.report.views.cue_effects import cue_effects
 from cuelab.studies.cue_effects.result import Insertion, Insertions
@@ -47,9 +48,7 @@ def _row(insertion: Insertion, rollouts: RolloutSet) -> dict[str, Cell]:
         "gain": points(insertion.gain, insertion.gain_interval, rollouts),
         "cut off": share(insertion.capped, rollouts=rollouts),
         "tokens": count(insertion.mean_tokens, rollouts),
-        "more tokens": change(
-            insertion.tokens_change, insertion.tokens_change_interval, rollouts, decimals=0
-        ),
+        TOKENS_CHANGE: tokens_change(insertion, rollouts),
         "revises": share(insertion.revision, insertion.revision_interval, rollouts),
     }
 

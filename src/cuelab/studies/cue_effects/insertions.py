@@ -9,11 +9,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cuelab.core import rates
 from cuelab.core.stats import Array, Interval
 from cuelab.core.wording import counted, in_points
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import accuracies, estimate, paired_change, shares
+from cuelab.evaluation.scores import (
+    accuracies,
+    estimate,
+    lengths,
+    paired_change,
+    relative_change,
+    shares,
+)
 from cuelab.runs import Run
 from cuelab.studies.cue_effects.places import worded_sentences
 from cuelab.studies.cue_effects.result import Insertion
@@ -51,10 +57,6 @@ def _revision_shares(arm: Arm, run: Run) -> Array:
     return np.array(values)
 
 
-def _mean_tokens(arm: Arm) -> Array:
-    return shares(arm.rollouts, lambda record: record.tokens)
-
-
 def _alone(arm: Arm, revised: Array) -> Insertion:
     accuracy = estimate(accuracies(arm.rollouts))
     revision = estimate(revised)
@@ -65,7 +67,7 @@ def _alone(arm: Arm, revised: Array) -> Insertion:
         rollouts=sum(map(len, arm.rollouts)),
         accuracy=accuracy.mean,
         interval=accuracy.interval,
-        mean_tokens=float(_mean_tokens(arm).mean()),
+        mean_tokens=float(lengths(arm.rollouts).mean()),
         capped=float(shares(arm.rollouts, lambda record: record.finish == "length").mean()),
         revision=revision.mean,
         revision_interval=revision.interval,
@@ -95,8 +97,7 @@ def compare_arms(control: Arm, arms: Sequence[Arm], run: Run, comparisons: int) 
         revised = _revision_shares(arm, run)
         gain = paired_change(right, control_right)
         more_revision = paired_change(revised, control_revised)
-        more_tokens = _mean_tokens(arm) - _mean_tokens(control)
-        count = len(more_tokens)
+        more_tokens = relative_change(lengths(arm.rollouts), lengths(control.rollouts))
         gain_sign = _sign(paired_change(right, control_right, level).interval)
         revision_sign = _sign(paired_change(revised, control_revised, level).interval)
         insertions.append(
@@ -104,10 +105,8 @@ def compare_arms(control: Arm, arms: Sequence[Arm], run: Run, comparisons: int) 
                 _alone(arm, revised),
                 gain=gain.mean,
                 gain_interval=gain.interval,
-                tokens_change=float(more_tokens.mean()),
-                tokens_change_interval=rates.percentiles(
-                    rates.resampled(more_tokens) / count, count
-                ),
+                tokens_change=more_tokens.mean,
+                tokens_change_interval=more_tokens.interval,
                 revision_change=more_revision.mean,
                 revision_change_interval=more_revision.interval,
                 verdict={1: "helps", -1: "hurts", 0: None}[gain_sign],

@@ -91,7 +91,7 @@ class Insertion:
     revision_interval: Interval | None
     gain: float | None = None
     gain_interval: Interval | None = None
-    tokens_change: float | None = None
+    tokens_change: float | None = None  # relative, so -0.4 is 40% fewer
     tokens_change_interval: Interval | None = None
     revision_change: float | None = None
     revision_change_interval: Interval | None = None

@@ -218,7 +218,7 @@ def trace_lineage(
     occurrences: int = 500,
     **options: Unpack[LineageOptions],
 ) -> Lineage:
-    r"""Find where along a model's training a marker arrived, and what became of a cue.
+    r"""Follow a word such as "wait", or a cue, through the stages of a model's training.
 
     Args:
         stages: NAME=SOURCE, in order. A source is a run, a log, or MODEL[@REVISION] to sample.
@@ -238,7 +238,7 @@ def trace_lineage(
         rollouts: Rollouts of each problem (4 on a CPU, else 16).
         tokenizer: The model's Hub name or folder, to count the tokens of logs.
         by: The logs' column that names the benchmark.
-        threshold: The rate per 1,000 tokens from which a marker is present.
+        threshold: A marker counts as present from this rate per 1,000 tokens.
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
     """

@@ -1,5 +1,6 @@
 """What `cuelab outcome` reports, and its finding in words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuelab.core.stats import Interval
@@ -68,11 +69,29 @@ def _opening_sentence(opening: Kept, whole: Kept) -> str:
     )
 
 
-def describe_map(opening: Kept, whole: Kept, jump: Jump) -> str:
-    message = _opening_sentence(opening, whole)
+def half_decided_by(points: Sequence[Kept]) -> int | None:
+    """The shortest length from which every gap is shown to be over half of the last one.
+
+    The lengths are tested from the longest down until one fails. Such a fixed sequence of tests
+    needs no correction for their number.
+    """
+    shortest = None
+    for kept in reversed(points[:-1]):
+        if kept.gap_interval[0] <= points[-1].gap / 2:
+            break
+        shortest = kept.tokens
+    return shortest
+
+
+def describe_map(points: Sequence[Kept], opening: Kept, jump: Jump) -> str:
+    message = _opening_sentence(opening, whole=points[-1])
+    half = half_decided_by(points)
+    if half is not None and half > opening.tokens:
+        message += f" Over half of the outcome is decided within {half:,} tokens."
     if jump.interval[0] > 0 and jump.end > opening.tokens:
         message += (
-            f" From {jump.start:,} to {jump.end:,} kept tokens, that gap grows by "
+            f" From {jump.start:,} to {jump.end:,} kept tokens, the gap between right and wrong "
+            "grows by "
             f"{in_points(jump.rise, jump.interval)}."
         )
     return message

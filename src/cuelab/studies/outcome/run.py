@@ -230,7 +230,7 @@ def map_outcome(
             points=list(found.values()),
             opening=found[opening],
             jump=jump,
-            message=describe_map(found[opening], found[longest], jump),
+            message=describe_map(list(found.values()), found[opening], jump),
             notes=study.all_notes(experiment),
             generated_tokens=sampler.generated_tokens,
             run=str(study.folder),

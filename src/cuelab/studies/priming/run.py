@@ -219,15 +219,16 @@ def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for 
     preset: Preset | None = None,
     **options: Unpack[TrainOptions],
 ) -> Priming:
-    """Train under several prompts, and test every result under every prompt.
+    """Test whether a worked example in the prompt changes what RL teaches a model.
 
     Args:
         model: A Hub name, a model folder or an adapter folder.
         task: The task to train on. The template is chat unless you give another.
-        prompts: zero-shot, instruction, or examples joined by +: propose-verify, answer-only,
-            backwards, flawed, or a file. Repeatable.
+        prompts: A prompt to train under: zero-shot, instruction, or a worked example
+            (propose-verify, answer-only, backwards, flawed, or a file). Join several examples with
+            +. Repeatable.
         transfer: Another task to test on. Repeatable.
-        seeds: Times to repeat each training.
+        seeds: How many times to repeat each training, each with another seed.
         test_rollouts: Rollouts of each test problem.
         instruction: What the instruction prompt adds to the system message. By default it asks
             for trial and error.

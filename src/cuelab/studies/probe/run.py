@@ -253,7 +253,7 @@ def probe(
     continuation_tokens: int = 300,
     **options: Unpack[ProbeOptions],
 ) -> Probe:
-    """Test whether markers follow an arithmetic error that is put into a right trace.
+    """Put an arithmetic error into a right solution, and test whether "wait" then follows.
 
     Args:
         models: One or more checkpoints in order, each [NAME=]MODEL[@REVISION]. The folder of a
@@ -262,9 +262,9 @@ def probe(
         traces: A run or log of right traces, to use in place of the model's own.
         words: A marker to score, in place of the lexicon. Repeatable.
         problems: The most problems to use.
-        attempts: Tries at each problem, to get a right trace.
-        rollouts: Continuations of each copy.
-        min_sentences: The shortest trace to use.
+        attempts: How many times the model may try each problem, to get a right solution.
+        rollouts: How many continuations to sample, both with the error and without it.
+        min_sentences: Use only solutions with at least this many sentences.
         continuation_tokens: The most tokens in a continuation, which stops after two sentences.
     """
     expanded = with_checkpoints(named(models))

@@ -1,9 +1,14 @@
 """The fastest that the hardware could run a workload."""
 
+import math
 import time
 
 import torch
 from transformers import AutoConfig
+
+from cuelab.engines.embedded.hidden import decoder_layers
+from cuelab.engines.embedded.layout import find_layout
+from cuelab.engines.embedded.weights import empty_model
 
 
 def _best_seconds(work, device):
@@ -32,21 +37,23 @@ def peak_rate(dtype: str, device: str) -> float:
 
 def limit(model: str, groups: list, rate: float, device: str) -> float:
     """Generated tokens a second, with each distinct prefix computed and read once."""
-    c = AutoConfig.from_pretrained(model)
-    dim = getattr(c, "head_dim", c.hidden_size // c.num_attention_heads)
-    heads, kv_heads, layers = c.num_attention_heads, c.num_key_value_heads, c.num_hidden_layers
-    body = layers * c.hidden_size * (2 * dim * (heads + kv_heads) + 3 * c.intermediate_size)
-    head = c.hidden_size * c.vocab_size
+    skeleton = empty_model(AutoConfig.from_pretrained(model))
+    layout = find_layout(skeleton)
+    body = sum(weight.numel() for weight in decoder_layers(skeleton).parameters())
+    head = skeleton.get_output_embeddings().weight.numel()
+    # A recurrent layer reads its matrices for the key, writes them, and reads them for the query.
+    recurrence = 3 * sum(math.prod(shape.matrices) for shape in layout.recurrent.values())
+    query_features = sum(
+        layer.kv_heads * layer.group_size * layer.head_dim for layer in layout.attention.values()
+    )
     prefixes = {tuple(prompt[:end]) for prompt, _, _ in groups for end in range(1, len(prompt) + 1)}
     tokens = sum(rollouts * length for _, rollouts, length in groups)
     own = sum(rollouts * length * (length - 1) / 2 for _, rollouts, length in groups)
     if device == "cuda":  # all rollouts in one batch, two bytes a number
-        steps, per_token = max(length for *_, length in groups), 2 * layers * kv_heads * dim
-        return (
-            tokens
-            * rate
-            / (2 * (steps * (body + head) + per_token * (own + steps * len(prefixes))))
-        )
+        steps = max(length for *_, length in groups)
+        weight_bytes = 2 * steps * (body + head)
+        kv_bytes = layout.kv_bytes_per_token(torch.bfloat16) * (own + steps * len(prefixes))
+        return tokens * rate / (weight_bytes + kv_bytes + 2 * tokens * layout.state_bytes())
     attended = own + sum(map(len, prefixes)) + sum(len(p) * r * n for p, r, n in groups)
-    products = body * (tokens + len(prefixes)) + head * tokens + 2 * layers * heads * dim * attended
-    return tokens * rate / (2 * products)
+    products = (body + recurrence) * (tokens + len(prefixes)) + head * tokens
+    return tokens * rate / (2 * (products + 2 * query_features * attended))

@@ -17,7 +17,7 @@ import psutil
 import torch
 from limits import limit, peak_rate
 from to_gguf import write_gguf
-from workloads import CUDA, MAIN, OTHER, WORKLOADS, groups, model_path
+from workloads import CUDA, MAIN, SETS, WORKLOADS, groups, model_path
 
 import cuelab
 from cuelab.engines.embedded.weights import choose_dtype
@@ -60,7 +60,7 @@ def run(engine: str, job: dict, work: Path) -> tuple[dict, int]:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"'other', or any of {', '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*SETS, *WORKLOADS])}")
     parser.add_argument("--task", default="math500", help="where the problems come from")
     parser.add_argument("--peers", nargs="*", choices=list(SETTINGS)[1:])
     parser.add_argument("--quick", action="store_true", help="only each peer's first setting")
@@ -69,16 +69,22 @@ def main():
     parser.add_argument("--work", type=Path, default=Path(".bench"))
     args = parser.parse_args()
     usual, settings = (CUDA, CUDA_SETTINGS) if args.device == "cuda" else (MAIN, SETTINGS)
-    names = list(OTHER) if args.workloads == ["other"] else args.workloads or list(usual)
-    engines = ["cuelab", *(list(settings)[1:] if args.peers is None else args.peers)]
+    names = []
+    for name in args.workloads or usual:
+        names += SETS.get(name, [name])
+    peers = list(settings)[1:] if args.peers is None else args.peers
     dtype = str(choose_dtype(args.dtype, torch.device(args.device))).removeprefix("torch.")
     args.work.mkdir(exist_ok=True)
     problems, rate = iter(cuelab.load_task(args.task).problems), peak_rate(dtype, args.device)
     print(f"{dtype}; peak {rate / 1e9:.0f} {'GB' if args.device == 'cuda' else 'GFLOP'}/s\n")
     print("| Workload | Prompt | Engine | Tokens/s | cuelab's ratio | Of the limit | Peak GB |")
     print("|---|---|---|---|---|---|---|")
-    for model in dict.fromkeys(WORKLOADS[name].model for name in names):
-        chosen = {name: WORKLOADS[name] for name in names if WORKLOADS[name].model == model}
+    together = {}  # the workloads that one start of each engine runs
+    for name in names:
+        workload = WORKLOADS[name]
+        together.setdefault((workload.model, workload.peers), {})[name] = workload
+    for (model, allowed), chosen in together.items():
+        engines = ["cuelab", *(peer for peer in peers if allowed is None or peer in allowed)]
         path, gguf = model_path(model, args.work), args.work / f"{Path(model).name}.gguf"
         if "openvino" in engines and not gguf.exists():
             write_gguf(path, gguf)

@@ -27,6 +27,31 @@ SHAPES = {
         "tie_word_embeddings": True,
         "max_position_embeddings": 32_768,
     },
+    "qwen3.5-0.8b-shape": {
+        "model_type": "qwen3_5_text",
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+        "vocab_size": 248_320,
+        "tie_word_embeddings": True,
+    },
+    # Qwen3.5's layers and head sizes, at SmolLM2-135M's width, vocabulary and number of weights.
+    "qwen3.5-135m-shape": {
+        "model_type": "qwen3_5_text",
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 20,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "linear_num_key_heads": 8,
+        "linear_num_value_heads": 8,
+        "vocab_size": 49_152,
+        "tie_word_embeddings": True,
+    },
     "olmo-3-7b-shape": {
         "model_type": "olmo3",
         "hidden_size": 4096,
@@ -50,6 +75,7 @@ class Workload:
     examples: bool = False
     ragged: bool = False  # lengths are log-uniform from 8 to `tokens`
     model: str = SMALL
+    peers: tuple[str, ...] | None = None  # if only these are to run it
 
 
 MAIN = {
@@ -64,8 +90,16 @@ OTHER = {
     "360m": Workload(2, 8, 8, 128, model="HuggingFaceTB/SmolLM2-360M"),
     "qwen3-shape": Workload(1, 8, 8, 64, model="qwen3-0.6b-shape"),
 }
+# OpenVINO GenAI reads no GGUF file of Qwen3.5.
+_QWEN3_5_PEERS = ("vllm", "transformers")
+RECURRENT = {
+    "qwen3.5-135m": Workload(1, 8, 8, 128, model="qwen3.5-135m-shape", peers=_QWEN3_5_PEERS),
+    "plain-135m": Workload(1, 8, 8, 128, peers=()),
+}
+LARGE = {"qwen3.5-0.8b": Workload(1, 8, 8, 64, model="qwen3.5-0.8b-shape", peers=_QWEN3_5_PEERS)}
 CUDA = {"olmo-shape": Workload(1, 16, 16, 2048, model="olmo-3-7b-shape")}
-WORKLOADS = MAIN | OTHER | CUDA
+WORKLOADS = MAIN | OTHER | RECURRENT | LARGE | CUDA
+SETS = {"other": OTHER, "recurrent": RECURRENT}
 
 
 def model_path(name: str, work: Path) -> str:

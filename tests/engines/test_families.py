@@ -67,7 +67,10 @@ def sample_and_compare(engine, model, *, rollouts=2, length=14, tolerance=3e-4):
 @pytest.mark.parametrize("kind", models.FAMILIES)
 def test_sampling_equals_transformers_and_computes_each_prefix_once(kind, back_end):
     model = on_device(models.family(kind), back_end)
-    assert sample_and_compare(engine_on(model, back_end), model) == 0
+    engine = engine_on(model, back_end)
+    assert sample_and_compare(engine, model) == 0
+    if back_end == "kernels":
+        assert engine.runner.swaps.has_fused_layers() == (kind == "qwen3_5_text")
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
@@ -80,14 +83,37 @@ def test_rollouts_that_lose_their_memory_are_computed_again(kind, memory, back_e
     assert sample_and_compare(engine_on(model, back_end, memory), model) > 0
 
 
+def test_recurrent_rollouts_do_not_depend_on_the_batch_the_memory_or_a_pause():
+    model = models.family("qwen3_5_text")
+    requests = []
+    for prompt in prompt_tree():
+        requests += [Request(prompt, seed, 20, logprobs=True) for seed in range(3)]
+
+    def run(engine, part):
+        return {(c.request.prompt, c.request.seed): c for c in engine.sample(part, SAMPLING)}
+
+    engine = engine_on(model, "kernels")
+    roomy = run(engine, requests)
+    assert run(engine_on(model, "kernels", memory=0.00022), requests) == roomy
+    key = (requests[13].prompt, requests[13].seed)
+    resumed = Request(*key, max_tokens=20, resumed=roomy[key].token_ids[:7], logprobs=True)
+    assert run(engine, [resumed])[key].logprobs == roomy[key].logprobs[7:]
+
+
 def test_a_budget_too_small_for_one_state_is_an_error():
     with pytest.raises(CuelabError, match=r"recurrent state .* Raise --memory"):
         engine_on(models.family("qwen3_5_text"), "kernels", memory=0.00003).prepare()
 
 
-def test_recurrent_heads_of_an_odd_size_still_share_prefixes():
-    model = models.family("qwen3_5_text", linear_key_head_dim=12, linear_conv_kernel_dim=2)
-    assert sample_and_compare(engine_on(model, "kernels"), model, rollouts=1) == 0
+@pytest.mark.parametrize(
+    ("sizes", "is_fused"),
+    [({"linear_key_head_dim": 12}, False), ({"linear_conv_kernel_dim": 2, "head_dim": 80}, True)],
+)
+def test_qwen3_5_with_unusual_sizes(sizes, is_fused):
+    model = models.family("qwen3_5_text", **sizes)
+    engine = engine_on(model, "kernels")
+    assert sample_and_compare(engine, model, rollouts=1, length=4) == 0
+    assert engine.runner.swaps.has_fused_layers() == is_fused
 
 
 def test_gemma_4_stores_shared_keys_and_values_once():

@@ -93,7 +93,8 @@ class PagedRunner:
         self.swaps: KernelSwaps | None = None
         if kernels:
             self.cache = CpuCache(layout, dtype=model.dtype, cache_bytes=cache_bytes)
-            self.swaps = KernelSwaps(model, self.cache)
+            kernel_states = self.states if isinstance(self.states, CpuStates) else None
+            self.swaps = KernelSwaps(model, self.cache, kernel_states)
         else:
             self.cache = TorchCache(
                 layout, dtype=model.dtype, cache_bytes=cache_bytes, device=model.device

@@ -20,6 +20,7 @@ from transformers import (
     AutoModelForImageTextToText,
 )
 
+from cuelab.engines.internals.delta_net import DeltaNet, read_delta_net
 from cuelab.engines.internals.interface import BrokenInterface, PrivateInterface, name_and_version
 
 _MODEL_TYPES = PrivateInterface("transformers", "modeling_auto.MODEL_FOR_*_MAPPING_NAMES")
@@ -40,12 +41,14 @@ _TEXT_MODEL_INSIDE = {"mistral3", "qwen3_vl", "qwen3_vl_moe"}
 # These call the `AttentionInterface` in the usual way, although their classes do not say so.
 _UNDECLARED_BACKENDS = {"qwen3_5_text", "qwen3_5_moe_text"}
 
-# The class of the decoder layer, for each model type whose layers compute what Llama's do.
+# The class of the decoder layer, for each model type whose layers are built like Llama's: a norm,
+# attention or Gated DeltaNet, a residual, and then a norm, a gated MLP and a residual.
 _LLAMA_STYLE_LAYERS = {
     "llama": "LlamaDecoderLayer",
     "mistral": "MistralDecoderLayer",
     "qwen2": "Qwen2DecoderLayer",
     "qwen3": "Qwen3DecoderLayer",
+    "qwen3_5_text": "Qwen3_5DecoderLayer",
     "qwen3_vl": "Qwen3VLTextDecoderLayer",
     "smollm3": "SmolLM3DecoderLayer",
 }
@@ -225,16 +228,24 @@ def _tiny_llama() -> Any:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class LlamaLayer:
-    """The weights and settings of one decoder layer of the Llama kind. H is the hidden size."""
+class LlamaAttention:
+    """The parts of one layer's attention. Its linear modules may have adapters."""
 
     index: int
     head_dim: int
-    attention_norm: Tensor  # [H]
-    qkv: tuple[Any, Any, Any]  # linear modules, perhaps with adapters
+    input_projections: list[Any]  # of queries, keys and values
     qk_norms: tuple[Tensor, Tensor] | None  # [D] each
     uses_rope: bool
-    attention_output: Any
+    is_gated: bool  # each head's query is followed by a gate on its result, as in Qwen3.5
+    output: Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LlamaLayer:
+    """The weights and settings of one decoder layer of the Llama kind. H is the hidden size."""
+
+    mixer_norm: Tensor  # [H]: the factors after the norm
+    mixer: LlamaAttention | DeltaNet
     mlp_norm: Tensor  # [H]
     gate: Any
     up: Any
@@ -244,7 +255,7 @@ class LlamaLayer:
 
     @property
     def projections(self) -> list[Any]:
-        return [*self.qkv, self.attention_output, self.gate, self.up, self.down]
+        return [*self.mixer.input_projections, self.mixer.output, self.gate, self.up, self.down]
 
 
 def llama_layers(model: Any) -> dict[nn.Module, LlamaLayer]:
@@ -257,7 +268,8 @@ def llama_layers(model: Any) -> dict[nn.Module, LlamaLayer]:
             continue
         try:
             with PrivateInterface("transformers", f"the attributes of {name}").guard():
-                layers[module] = _read_llama_layer(module)
+                if layer := _read_llama_layer(module):
+                    layers[module] = layer
         except BrokenInterface:
             # If the user has put modules of their own in the layer, transformers is not to blame.
             if all(_is_from_transformers(child) for child in module.children()):
@@ -277,30 +289,50 @@ def _require_known_layer_class(model: Any) -> None:
             getattr(sys.modules[type(model).__module__], name)
 
 
-def _read_llama_layer(layer: Any) -> LlamaLayer:
-    attention = layer.self_attn
-    qk_norms = None
-    if hasattr(attention, "q_norm"):
-        qk_norms = (attention.q_norm.weight, attention.k_norm.weight)
+def _read_llama_layer(layer: Any) -> LlamaLayer | None:
+    is_qwen3_5 = type(layer).__name__ == "Qwen3_5DecoderLayer"
+
+    def factors(norm: Any) -> Tensor:
+        if is_qwen3_5:  # its weights are centred on 0
+            return 1 + norm.weight.float()
+        return norm.weight.float()
+
+    mixer: LlamaAttention | DeltaNet | None
+    if hasattr(layer, "linear_attn"):
+        mixer = read_delta_net(layer.linear_attn)
+    else:
+        attention = layer.self_attn
+        qk_norms = None
+        if hasattr(attention, "q_norm"):
+            qk_norms = (factors(attention.q_norm), factors(attention.k_norm))
+        mixer = LlamaAttention(
+            index=attention.layer_idx,
+            head_dim=attention.head_dim,
+            input_projections=[attention.q_proj, attention.k_proj, attention.v_proj],
+            qk_norms=qk_norms,
+            uses_rope=bool(getattr(attention, "use_rope", True)),
+            is_gated=is_qwen3_5,
+            output=attention.o_proj,
+        )
+    if mixer is None:
+        return None
+
+    norm = layer.input_layernorm
     return LlamaLayer(
-        index=attention.layer_idx,
-        head_dim=attention.head_dim,
-        attention_norm=layer.input_layernorm.weight,
-        qkv=(attention.q_proj, attention.k_proj, attention.v_proj),
-        qk_norms=qk_norms,
-        uses_rope=bool(getattr(attention, "use_rope", True)),
-        attention_output=attention.o_proj,
-        mlp_norm=layer.post_attention_layernorm.weight,
+        mixer_norm=factors(norm),
+        mixer=mixer,
+        mlp_norm=factors(layer.post_attention_layernorm),
         gate=layer.mlp.gate_proj,
         up=layer.mlp.up_proj,
         down=layer.mlp.down_proj,
-        activation=attention.config.hidden_act,
-        epsilon=float(layer.input_layernorm.variance_epsilon),
+        activation=layer.mlp.config.hidden_act,
+        epsilon=float(norm.eps if is_qwen3_5 else norm.variance_epsilon),
     )
 
 
 def rotary_tables(layer_arguments: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-    """The cosines and sines [1, T, D] among the keyword arguments of a decoder layer."""
+    """The cosines and sines [1, T, rotated features] among the keyword arguments of a decoder
+    layer."""
     if "position_embeddings" not in layer_arguments:
         raise _LAYER_ARGUMENTS.broken("the layer is not given this keyword argument")
     return layer_arguments["position_embeddings"]

@@ -15,9 +15,11 @@ from transformers.pytorch_utils import Conv1D
 
 from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.cache import CpuCache
-from cuelab.engines.embedded.cpu.layer import FusedLayer, RotaryTables, can_fuse
+from cuelab.engines.embedded.cpu.layer import FusedLayer, can_fuse
 from cuelab.engines.embedded.cpu.linear import PackedLinear
+from cuelab.engines.embedded.cpu.rope import RotaryTables
 from cuelab.engines.embedded.cpu.simd import kernel
+from cuelab.engines.embedded.cpu.states import CpuStates
 from cuelab.engines.internals.interface import BrokenInterface
 from cuelab.engines.internals.torch_internals import (
     Forwards,
@@ -57,10 +59,11 @@ def checksums(model: nn.Module) -> list[int]:
 class KernelSwaps:
     """Replacements for the `forward` of a model's decoder layers, or else of its linear modules."""
 
-    def __init__(self, model: Any, cache: CpuCache) -> None:
+    def __init__(self, model: Any, cache: CpuCache, states: CpuStates | None) -> None:
         check_replaced_forwards()
         self._model = model
         self._cache = cache
+        self._states = states
         self._may_fuse = True
         self._fingerprint: list[Any] = []  # of the model that `_forwards` were made for
         self._forwards: Forwards = {}
@@ -128,12 +131,14 @@ class KernelSwaps:
         layers = llama_layers(self._model)
         if len(layers) != self._cache.layout.layers:
             return {}
-        if not all(can_fuse(module, layer) for module, layer in layers.items()):
+        if not all(can_fuse(module, layer, self._states) for module, layer in layers.items()):
             return {}
         rotary = RotaryTables()
         forwards: Forwards = {}
         for module, layer in layers.items():
-            forwards[module] = FusedLayer(layer, cache=self._cache, rotary=rotary)
+            forwards[module] = FusedLayer(
+                layer, cache=self._cache, states=self._states, rotary=rotary
+            )
         return forwards
 
     def _pack_linear(self, module: Any) -> PackedLinear | None:

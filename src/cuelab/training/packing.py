@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from cuelab.core.types import Spans, TokenMask
+
 Ids = tuple[int, ...]
 
 
@@ -19,6 +21,8 @@ class Item:
 
     prompt: Ids
     completion: Ids
+    ban: TokenMask | None = None  # under which it was sampled
+    forced: Spans = ()  # tokens of the completion that the model did not choose
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -37,6 +41,7 @@ class Pass:
 
     prompts: list[Segment] = field(default_factory=list)
     leaves: list[Segment] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     targets: list[int] = field(default_factory=list)  # what each token of the leaves predicts
     first_target: int = 0  # how many of all the items' targets come before these
 
@@ -132,6 +137,7 @@ def _plan_round(items: list[Item], budget: int, *, first_target: int) -> Round:
                 is_leaf=True,
             )
             forward_pass.leaves.append(leaf)
+            forward_pass.items.append(item)
             forward_pass.targets += item.completion
         passes.append(forward_pass)
         first_target += len(forward_pass.targets)

@@ -19,6 +19,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.cpu.cache import CpuCache
 from cuelab.engines.embedded.cpu.states import CpuStates, fits_kernels
 from cuelab.engines.embedded.cpu.swaps import KernelSwaps
+from cuelab.engines.embedded.cpu.threads import SpareThreads
 from cuelab.engines.embedded.delta_rule import delta_net_forward
 from cuelab.engines.embedded.fast_path import UnsupportedModel, try_fast_path
 from cuelab.engines.embedded.hidden import states_during
@@ -28,7 +29,7 @@ from cuelab.engines.embedded.scheduler import Job, Reader, Scheduler, states_for
 from cuelab.engines.embedded.spans import Batch
 from cuelab.engines.embedded.torch_cache import TorchCache
 from cuelab.engines.embedded.torch_states import TorchStates
-from cuelab.engines.internals.delta_net import delta_nets
+from cuelab.engines.internals.delta_net import delta_nets, without_kernel_advice
 from cuelab.engines.internals.torch_internals import Forwards
 from cuelab.engines.internals.transformers_internals import (
     attention_sinks,
@@ -77,6 +78,7 @@ class PagedRunner:
         self.computed = 0  # tokens put through the model so far
         cache_bytes = cache_bytes or _default_cache_bytes(model)
         self._layout = layout
+        self._threads = SpareThreads()
         self._tempered = tempered_modules(model)
         self._max_rows = 256 if kernels else 512
         self._max_prefill = 512 if kernels else 2048
@@ -113,8 +115,11 @@ class PagedRunner:
             max_prefill=self._max_prefill,
             states=self._slots,
         )
-        while scheduled := scheduler.step():
-            batch, readers = scheduled
+        steps: Iterator[tuple[Batch, list[Reader]]] = iter(scheduler.step, None)
+        # The results of torch's own operations may depend on the number of threads.
+        if self.swaps and self.swaps.has_fused_layers():
+            steps = self._threads.during(steps)
+        for batch, readers in steps:
             if depth is None:
                 output = self._forward(batch, forwards)
             else:
@@ -191,7 +196,7 @@ class PagedRunner:
         vocabulary = self._model.get_input_embeddings().num_embeddings
         ids = torch.randint(vocabulary, (2, length), generator=torch.Generator().manual_seed(0))
         ids[1, :shared] = ids[0, :shared]
-        with torch.inference_mode():
+        with torch.inference_mode(), without_kernel_advice(enabled=self.swaps is not None):
             output = self._model(input_ids=ids.to(self._device), use_cache=False)
         expected = output.logits[:, shared:].float().cpu()  # [2, length - shared, V]
 

@@ -7,6 +7,7 @@ import torch
 
 from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.cpu.simd import HAS_BF16
+from cuelab.engines.embedded.cpu.threads import respect_cpu_quota
 from cuelab.engines.internals.transformers_internals import model_class
 from cuelab.engines.source import ModelSource, loading
 
@@ -21,6 +22,8 @@ def choose_device(name: str) -> torch.device:
         present.append(f"cuda:{index}")
     if name not in present:
         raise CuelabError(f"There is no device {name!r} here. Choose from {', '.join(present)}.")
+    if name == "cpu":
+        respect_cpu_quota()
     return torch.device(name)
 
 

@@ -4,9 +4,11 @@ transformers has no registry for these layers, as it has for attention. So cuela
 module's `forward`, and for that it must know the module's parts.
 """
 
+import logging
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,6 +144,21 @@ def read_delta_net(module: Any) -> DeltaNet | None:
             module=module,
             rule=rule,
         )
+
+
+@contextmanager
+def without_kernel_advice(*, enabled: bool) -> Iterator[None]:
+    """The module's own pass warns that it is slow, which does not hold for cuelab's CPU kernels."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return not enabled or "is falling back to its reference" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.integrations.hub_kernels")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 def delta_nets(model: Any) -> dict[nn.Module, DeltaNet]:

@@ -55,7 +55,6 @@ class _Attention:
         self._epsilon = epsilon
         self._cache = cache
         self._rotary = rotary
-        self._threads = simd.threads()
         self._qkv = Projections(cache, parts.input_projections)
         self._query_stride = 2 * parts.head_dim if parts.is_gated else parts.head_dim
         self._qk_norms: Array = NO_ARRAY
@@ -80,7 +79,7 @@ class _Attention:
             slots=cache.batch.slots,
             queries=queries,
             cache=cache.store(parts.index),
-            threads=self._threads,
+            threads=simd.threads(),
         )
         attended = cache.attend_stored(parts.index, queries)
         if parts.is_gated:

@@ -194,16 +194,15 @@ class PackedLinear:
             self._bias[: self.outputs] = as_array(bias.float())
         self._dtype = weight.dtype
         self._no_gated_out = as_array(weight.new_zeros(0, 0))
-        self._threads = simd.threads()
 
     def into(self, x: Array, out: Array, residual: Array = NO_ARRAY) -> Array:
         """Write the result, plus `residual`, to the float32 array out [T, width]."""
-        _linear(x, self._weight, self._bias, residual, out, self._no_gated_out, self._threads)
+        _linear(x, self._weight, self._bias, residual, out, self._no_gated_out, simd.threads())
         return out
 
     def gated_into(self, x: Array, out: Array, residual: Array = NO_ARRAY) -> Array:
         """Add `residual`, and write silu(gate) * up to out [T, width / 2], in x's precision."""
-        _linear(x, self._weight, self._bias, residual, NO_ARRAY, out, self._threads)
+        _linear(x, self._weight, self._bias, residual, NO_ARRAY, out, simd.threads())
         return out
 
     def as_float(self, x: Tensor, out: Array) -> Tensor:

@@ -10,6 +10,7 @@ LLVM code. Functions named `emit_` write such code through llvmlite's `builder`.
 """
 
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -31,15 +32,21 @@ HAS_BF16 = "+avx512bf16" in _FEATURES
 kernel: Any = numba.njit(cache=True, error_model="numpy", nogil=True)
 parallel_kernel: Any = numba.njit(cache=True, error_model="numpy", nogil=True, parallel=True)
 
+_latest = threading.local()  # both libraries keep their number for each calling thread
+
 
 def threads() -> int:
     """Give the kernels as many threads as torch has, and return that number."""
     torch_threads = torch.get_num_threads()
+    if getattr(_latest, "torch_threads", None) == torch_threads:  # asking Numba is slow
+        return _latest.count
     count = int(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
     if numba.get_num_threads() != count:
         numba.set_num_threads(count)
     if torch.get_num_threads() != torch_threads:  # starting Numba resets OpenMP, which they share
         torch.set_num_threads(torch_threads)
+    _latest.torch_threads = torch_threads
+    _latest.count = count
     return count
 
 

@@ -47,7 +47,6 @@ class CpuStates:
 
     def begin(self, batch: Batch) -> None:
         self._runs = batch.runs
-        self._threads = simd.threads()
         new_slots = batch.new_state_slots()
         for store in (*self._histories.values(), *self._matrices.values()):
             for source, target in batch.state_copies:
@@ -66,7 +65,7 @@ class CpuStates:
             runs=self._runs,
             weight=weights.convolution,
             history=self._histories[weights.index],
-            threads=self._threads,
+            threads=simd.threads(),
         )
         out = self._scratch("out", (len(projected), shape.value_heads, shape.value_dim))
         delta_rule.recur(
@@ -77,7 +76,7 @@ class CpuStates:
             step_bias=weights.step_bias,
             matrices=self._matrices[weights.index],
             out=out,
-            threads=self._threads,
+            threads=simd.threads(),
         )
         return out
 

@@ -2,6 +2,7 @@
 
 The kernels work on packed copies of the weights. Between calls the model may be trained, or get
 hooks or adapters, so each call compares a fingerprint of the model and packs again if it differs.
+Weights that are unchanged in their file are held only as the packed copy; see `mapped`.
 """
 
 import logging
@@ -17,6 +18,7 @@ from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.cache import CpuCache
 from cuelab.engines.embedded.cpu.layer import FusedLayer, can_fuse
 from cuelab.engines.embedded.cpu.linear import PackedLinear
+from cuelab.engines.embedded.cpu.mapped import MappedWeights
 from cuelab.engines.embedded.cpu.rope import RotaryTables
 from cuelab.engines.embedded.cpu.simd import kernel
 from cuelab.engines.embedded.cpu.states import CpuStates
@@ -45,15 +47,16 @@ def _checksum(data: Array) -> int:
     return total  # type: ignore[return-value]
 
 
+def _checksum_of(parameter: Tensor) -> int:
+    data = parameter.detach().cpu().reshape(-1).view(torch.uint8).numpy()
+    if len(data) % 4 == 0:
+        data = data.view(np.uint32)
+    return int(_checksum(data))
+
+
 def checksums(model: nn.Module) -> list[int]:
     """One for each parameter. torch's own version counters miss writes through `.data`."""
-    sums = []
-    for parameter in model.parameters():
-        data = parameter.detach().cpu().reshape(-1).view(torch.uint8).numpy()
-        if len(data) % 4 == 0:
-            data = data.view(np.uint32)
-        sums.append(int(_checksum(data)))
-    return sums
+    return [_checksum_of(parameter) for parameter in model.parameters()]
 
 
 class KernelSwaps:
@@ -91,16 +94,24 @@ class KernelSwaps:
         log.warning("%s For now, the layers run unfused, which is slower.", reason)
 
     def _refresh(self) -> None:
-        fingerprint = self._take_fingerprint()
+        mapped = MappedWeights(self._model)
+        mapped.give_up_pages()
+        fingerprint = self._take_fingerprint(mapped)
+        self._mapped = mapped  # their addresses stand for them in the fingerprint
         if fingerprint != self._fingerprint:
             self._forwards.clear()  # free the old copies of the weights first
             self._fingerprint = []
             self._forwards = self._pack()
             self._fingerprint = fingerprint
 
-    def _take_fingerprint(self) -> list[Any]:
+    def _take_fingerprint(self, mapped: MappedWeights) -> list[Any]:
         """Everything that the replacements depend on."""
-        fingerprint: list[Any] = list(checksums(self._model))
+        fingerprint: list[Any] = []
+        for parameter in self._model.parameters():
+            if parameter in mapped:
+                fingerprint.append(("in its file", parameter.data_ptr()))
+            else:
+                fingerprint.append(_checksum_of(parameter))
         for module in self._model.modules():
             fingerprint.append(id(module))
             if self._may_fuse:
@@ -123,6 +134,7 @@ class KernelSwaps:
                 forwards[module] = self._as_head(linear)
             else:
                 forwards[module] = linear
+            self._mapped.give_up_pages()
         return forwards
 
     def _fuse_layers(self) -> Forwards:
@@ -139,6 +151,7 @@ class KernelSwaps:
             forwards[module] = FusedLayer(
                 layer, cache=self._cache, states=self._states, rotary=rotary
             )
+            self._mapped.give_up_pages()
         return forwards
 
     def _pack_linear(self, module: Any) -> PackedLinear | None:

@@ -14,7 +14,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.engines.server.backend import Backend, Call
 from cuelab.engines.server.cards import Card, list_cards, llama_cpp_limits
 from cuelab.engines.server.dialects import DIALECTS
-from cuelab.engines.server.engine import PooledEngine
+from cuelab.engines.server.engine import ServerEngine
 from cuelab.engines.server.errors import Refused
 from cuelab.engines.server.identity import identify
 from cuelab.engines.server.ollama import Ollama, read_tags
@@ -167,7 +167,7 @@ class _Contact:
 
 def _open(
     transport: Transport, wanted: Wanted, *, concurrency: int | None, timeout: float | None
-) -> PooledEngine:
+) -> ServerEngine:
     backends = []
     for server in transport.servers:
         backend = _Contact(transport, server, wanted).backend()
@@ -182,12 +182,12 @@ def _open(
         context=min(backend.info.context for backend in backends),
         may_charge=backends[0].info.may_charge or transport.may_charge,
     )
-    return PooledEngine(transport, dialect=backends[0].dialect, info=info, timeout=timeout)
+    return ServerEngine(transport, dialect=backends[0].dialect, info=info, timeout=timeout)
 
 
 def connect(
     urls: list[str], wanted: Wanted, *, concurrency: int | None, timeout: float | None
-) -> PooledEngine:
+) -> ServerEngine:
     """Every server is checked at once. `concurrency` bounds the requests to each."""
     transport = Transport(urls, patience=_FIRST_PATIENCE)
     try:

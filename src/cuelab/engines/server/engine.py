@@ -32,7 +32,7 @@ _PATIENCE = 600.0  # seconds for which a request may keep failing in the middle 
 _BASE_TIMEOUT = 120.0  # seconds for one request, plus one for each token that it may generate
 
 
-class PooledEngine:
+class ServerEngine:
     """An `Engine` on servers that all hold one model. `connect` opens it.
 
     `timeout` is the seconds allowed for one request.
@@ -173,14 +173,3 @@ class PooledEngine:
 
     def score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[list[float]]:
         return self._send_all([self.dialect.score(*pair) for pair in pairs])
-
-
-def ServerEngine(source: Any, urls: list[str], *, served_model: Any, **limits: Any) -> PooledEngine:
-    """Until `load` calls `connect` itself."""
-    from cuelab.engines.server.connect import Wanted, connect
-
-    wanted = Wanted(
-        name=source.name, revision=None, adapter=None, served_model=served_model, api="auto"
-    )
-    vars(wanted)["source"] = source
-    return connect(urls, wanted, **limits)

@@ -30,7 +30,7 @@ from cuelab.runs import Run
 from cuelab.runs.log import Key, Record
 from cuelab.studies.search.result import Candidate, Search
 from cuelab.studies.search.stages import GROWTH
-from cuelab.studies.search.usage import USE_FOLDER
+from cuelab.studies.search.usage import USE_FOLDER, has_controls
 from cuelab.text.escapes import pasteable
 
 _PRINTED = 5  # candidates of a race
@@ -126,6 +126,8 @@ def _race_table(result: Search, raced: Raced, *, in_full: bool) -> Table:
             f"estimated {measure}": share(candidate.estimate),
             "rollouts": count(candidate.rollouts, rollouts),
         }
+        if result.goal == "shorter":
+            row["tokens in the race"] = count(candidate.mean_tokens)
         if in_full or candidate.estimate is None:
             row["accuracy in the race"] = share(candidate.accuracy, rollouts=rollouts)
             row["entropy"] = number(candidate.entropy)
@@ -181,7 +183,8 @@ def _uses(result: Search) -> Iterator[Block]:
             "For eval, train or export", f"--conditions {shlex.quote(result.condition_file)}"
         )
         folder = Path(result.condition_file).with_name(USE_FOLDER)
-        yield Command("Scripts for transformers, a chat API's prefill and lm-eval", str(folder))
+        if not has_controls(msgspec.convert(result.condition, Condition)):
+            yield Command("Scripts for transformers, a chat API's prefill and lm-eval", str(folder))
 
 
 @view("search")

@@ -149,6 +149,14 @@ class Board:
             len(answered), 1
         )
 
+    def tokens(self) -> Array:
+        """[arms, problems]: the mean length, or NaN where there is no trial."""
+        table = np.full(self._shape, np.nan)
+        for problem, column in self.columns.items():
+            for arm, row in column.items():
+                table[arm, problem] = max(1, sum(answer.tokens for answer in row) / len(row))
+        return table
+
     def mean_tokens(self) -> Array:
         """[arms]"""
         return np.array([np.mean([a.tokens for row in rows for a in row]) for rows in self.rows])

@@ -32,6 +32,21 @@ _JUDGING_INSTRUCTIONS = (
     "Name the words that matter most, and then decide.",
 )
 
+_BRIEF_PREFILLS = ("The answer is", "In short,", "Briefly:")
+BRIEF_INSTRUCTIONS = (
+    "Give only the answer.",
+    "Be brief.",
+    "Answer in one sentence.",
+    "Use as few words as you can, and do not repeat the question.",
+    "Write only the steps that you need, and do not check them.",
+)
+
+
+def brief_cues(template: Template, kind: str) -> list[str]:
+    if kind == "code":
+        return known_cues(template, kind)[-1:]
+    return [solution_gap(template) + prefill for prefill in _BRIEF_PREFILLS]
+
 
 def known_cues(template: Template, kind: str) -> list[str]:
     """Published cues and common prefills, each spaced to follow this template's last character."""

@@ -7,7 +7,7 @@ same problems. Each such look has a stricter level, so that all of them together
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
@@ -56,7 +56,7 @@ def level_of(look: int) -> float:
     return 1 - _SECOND_ERROR / 2**look
 
 
-def _z(level: float) -> float:
+def z_of(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
@@ -69,6 +69,13 @@ def verdict_of(interval: Interval, min_gain: float) -> Verdict:
     return "inconclusive"
 
 
+def _problems_needed(problems: int, interval: Interval, distance: float, look: int) -> int:
+    """For the next look's interval to reach less than `distance` from the estimate, most likely."""
+    error = (interval[1] - interval[0]) / 2 / z_of(level_of(look))
+    reach = z_of(level_of(look + 1)) + NormalDist().inv_cdf(_POWER)
+    return math.ceil(problems * (reach * error / distance) ** 2)
+
+
 def confirm(after: Array, before: Array, *, look: int, min_gain: float) -> Confirmation:
     """From each problem's value with the winner and without it."""
     problems = len(scored_in_all(after, before)[0])
@@ -79,11 +86,8 @@ def confirm(after: Array, before: Array, *, look: int, min_gain: float) -> Confi
     needed = None
     if verdict == "inconclusive":
         # If the gain is as estimated, the next look's interval must clear 0 or `min_gain`.
-        low, high = change.interval
-        error = (high - low) / 2 / _z(level_of(look))
         distance = max(change.mean, min_gain - change.mean)
-        reach = _z(level_of(look + 1)) + NormalDist().inv_cdf(_POWER)
-        needed = math.ceil(problems * (reach * error / distance) ** 2)
+        needed = _problems_needed(problems, change.interval, distance, look)
     return Confirmation(
         verdict=verdict,
         gain=change.mean,
@@ -91,3 +95,25 @@ def confirm(after: Array, before: Array, *, look: int, min_gain: float) -> Confi
         problems=problems,
         problems_needed=needed,
     )
+
+
+def confirm_shorter(
+    after: Array, before: Array, tokens: Interval, *, look: int, max_loss: float
+) -> Confirmation:
+    """It helps if the interval of the change in `tokens` is below 0, and the loss is bounded.
+
+    To find no loss is not enough, since a small sample finds none. The interval must rule out one
+    of `max_loss`.
+    """
+    outcome = confirm(after, before, look=look, min_gain=max_loss)
+    if outcome.gain is None or outcome.interval is None:
+        return outcome
+    low, high = outcome.interval
+    if high < -max_loss or tokens[0] >= 0:
+        return replace(outcome, verdict="no_gain", problems_needed=None)
+    if low > -max_loss:
+        verdict: Verdict = "helps" if tokens[1] < 0 else "no_gain"
+        return replace(outcome, verdict=verdict, problems_needed=None)
+    distance = max(abs(outcome.gain + max_loss), max_loss / 4)
+    needed = _problems_needed(outcome.problems, outcome.interval, distance, look)
+    return replace(outcome, verdict="inconclusive", problems_needed=needed)

@@ -15,6 +15,7 @@ from cuelab.runs.log import Key, Record
 from cuelab.studies.search.board import Trial
 from cuelab.studies.search.caps import AdaptiveCaps
 from cuelab.studies.search.race import Arm, Race, default_rules, race, screen
+from cuelab.studies.search.saving import Saving
 from cuelab.studies.search.settings import SCREENED, SearchSettings, Selection
 
 
@@ -49,7 +50,9 @@ class Contest:
         self.seen: dict[str, Problem] = {}  # those that anything has looked at, by id
         self._cells: set[Key] = set()
         self._ahead = ahead
-        self._caps = None if settings.exhaustive else AdaptiveCaps(sampler, ahead)
+        self._caps = None
+        if not settings.exhaustive and not settings.is_for_shorter:  # a cap would hide a length
+            self._caps = AdaptiveCaps(sampler, ahead)
 
     @property
     def spent(self) -> int:
@@ -124,12 +127,16 @@ class Contest:
             screened = min(settings.problems or SCREENED, len(problems))
             return screen(measure, arms, self.select, problems=screened, rollouts=rollouts)
 
+        saving = None
+        if settings.is_for_shorter:
+            saving = Saving(max_loss=settings.max_loss, confirming=settings.confirming)
         rules = default_rules(
             len(arms),
             self.select,
             problems=len(problems),
             rollouts=rollouts,
             thorough=settings.thorough,
+            saving=saving,
         )
         rules = replace(rules, baseline_competes=baseline_competes)
         if budget is not None:

@@ -17,7 +17,7 @@ from cuelab.core.types import Cue
 from cuelab.engines.protocol import Ids, NoProbabilities
 from cuelab.grading.words import text_key
 from cuelab.studies.search.beam import beam, next_pieces
-from cuelab.studies.search.built_in import PUBLISHED_CUES, known_cues
+from cuelab.studies.search.built_in import PUBLISHED_CUES
 from cuelab.studies.search.contest import Contest, Entry
 from cuelab.studies.search.pilot import Attempt
 from cuelab.studies.search.settings import NOMINATING
@@ -148,14 +148,19 @@ def published_cues(contest: Contest, base: Condition) -> list[Entry]:
     return entries
 
 
-def varied_cues(contest: Contest, base: Condition, attempts: Sequence[Attempt]) -> list[Entry]:
-    """The known cues, and up to `nominees` of the model's own that are unlike each other."""
-    settings = contest.settings
+def varied_cues(
+    contest: Contest,
+    base: Condition,
+    attempts: Sequence[Attempt],
+    *,
+    built_in: Sequence[str],
+    nominees: int,
+) -> list[Entry]:
+    """The built-in cues, and up to `nominees` of the model's own that are unlike each other."""
     known = []
-    if settings.known:
-        texts = known_cues(base.loaded_template, contest.sampler.kind)
-        known = _typed(contest, base, texts, "known")
-    if not settings.nominees:
+    if contest.settings.known:
+        known = _typed(contest, base, built_in, "known")
+    if not nominees:
         return known
     labels = _labels(contest)
     known_words = {tuple(_WORD.findall(entry.condition.cue or "")) for entry in known}
@@ -169,15 +174,15 @@ def varied_cues(contest: Contest, base: Condition, attempts: Sequence[Attempt]) 
     for entry in _from_beam(contest, base, _BEAM_PROBLEMS, _POOLED):
         if is_new(entry.condition.cue or "") and (entry.probability or 0) < _ALREADY_USUAL:
             likely.append(entry)
-    places = settings.nominees
+    places = nominees
     if likely:  # else the engine gives no probabilities, and any sampled opening will do
         attempts = [attempt for attempt in attempts if attempt.is_good]
-        places = round(_PILOT_SHARE * settings.nominees)
+        places = round(_PILOT_SHARE * nominees)
     sampled = _typed(contest, base, filter(is_new, pilot_openings(attempts)), "pilot")
 
     taken: set[str] = set()
     own = _one_of_each_family(sampled, taken, places)
-    own += _one_of_each_family(likely, taken, settings.nominees - len(own))
+    own += _one_of_each_family(likely, taken, nominees - len(own))
     return [*own, *known]
 
 

@@ -12,7 +12,15 @@ from cuelab.core.types import Problem
 from cuelab.engines.load import EngineSettings, Model, open_model
 from cuelab.evaluation.cells import grid
 from cuelab.evaluation.condition_files import Conditions
-from cuelab.evaluation.evaluate import Cues, Instructions, asked_conditions
+from cuelab.evaluation.evaluate import (
+    Bans,
+    Cues,
+    Instructions,
+    ThinkBudgets,
+    ThinkLongers,
+    asked_conditions,
+    control_conditions,
+)
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.prompts import is_instruct
 from cuelab.evaluation.sampler import Rollouts, Sampler
@@ -28,7 +36,7 @@ from cuelab.studies.search.proof import look_number, sample_proof
 from cuelab.studies.search.result import Candidate, Search
 from cuelab.studies.search.settings import SearchOptions, SearchSettings, Selection
 from cuelab.studies.search.split import Split, split_problems
-from cuelab.studies.search.stages import GROWTH, Chooser, Offered, Stage
+from cuelab.studies.search.stages import GROWTH, LENGTH, Chooser, Offered, Stage
 from cuelab.studies.search.verdict import Judgement, Test, judge, measure_of
 
 log = logging.getLogger(__name__)
@@ -61,6 +69,11 @@ def _selection(settings: SearchSettings, split: Split, temperature: float) -> Se
     select = settings.select or "all"
     if select == "entropy" and not temperature:
         raise CuelabError("At --temperature 0 every cue has entropy 0. Choose another --select.")
+    if settings.is_for_shorter and not (split.chooses_by_labels and split.confirms_by_labels):
+        raise CuelabError(
+            "--goal shorter needs reference answers, to show that accuracy is kept. If they are in "
+            "a column of another name, give --answer-column."
+        )
     if select == "accuracy" and not split.chooses_by_labels:
         raise CuelabError(
             "--select accuracy needs reference answers, and the task lacks them. If they are in a "
@@ -145,7 +158,7 @@ def _path(baseline: Condition, stages: Sequence[Stage]) -> dict[str, Condition]:
         before = stage.entries[0].condition
         if stage.part == GROWTH:
             path[next(reversed(path))] = winner
-        elif stage.entries[stage.race.winner or 0].source != "user":
+        elif stage.part != LENGTH and stage.entries[stage.race.winner or 0].source != "user":
             path[stage.part] = winner
         elif winner.prompt_digest == before.prompt_digest:
             path["cue"] = winner
@@ -182,7 +195,7 @@ def _confirm(
         available=len(split.held_out),
         by_labels=split.confirms_by_labels,
         look=look_number(run, "looks", winner=steps[-1].id, sample=rows),
-        min_gain=plan.settings.min_gain,
+        settings=plan.settings,
     )
     return judge(sampler, test), proof.rollouts
 
@@ -192,6 +205,8 @@ def _notes(plan: _Plan, candidates: Sequence[Candidate], winner: Condition | Non
     notes = experiment.notes + review.limit_notes(candidates, experiment.limit)
     if plan.settings.exhaustive and plan.select == "entropy":
         notes += review.silence_notes(candidates[0])
+    if winner and usage.has_controls(winner):
+        notes.append("Only cuelab applies a ban or a thinking control, so there are no scripts.")
     if winner and winner.cue:
         notes += experiment.prompter.cautions(plan.split.choosing[0], winner)
         if winner.join == "ids" and experiment.condition(cue=winner.cue).cue_ids != winner.cue_ids:
@@ -209,6 +224,7 @@ def _result(
     experiment, sampler = plan.experiment, contest.sampler
     accuracy, agreement = judgement.accuracy, judgement.agreement
     sentences = judgement.sentences
+    tested = judgement.scores[-1] if judgement.scores else None
     if winner and not contest.by_labels and judgement.verdict != "helps":
         sentences += review.overlooked(candidates, winner.id)
     return Search(
@@ -223,6 +239,9 @@ def _result(
         interval=accuracy.interval if accuracy else None,
         agreement_gain=agreement.gain if agreement else None,
         agreement_interval=agreement.interval if agreement else None,
+        goal=plan.settings.goal,
+        tokens_change=tested.tokens_change if tested else None,
+        tokens_change_interval=tested.tokens_change_interval if tested else None,
         to_label=judgement.to_label,
         problems_needed=accuracy.problems_needed if accuracy else None,
         confirmation=judgement.scores,
@@ -266,7 +285,8 @@ def _search(plan: _Plan, sampler: Sampler) -> Search:
     judgement = Judgement(verdict="inconclusive", sentences=[wording.NO_WINNER])
     if winner is not None:
         path = _path(plan.experiment.baseline, chooser.stages)
-        judgement, confirming = _confirm(plan, sampler, path, plain)
+        rivals = [] if plan.settings.is_for_shorter else plain
+        judgement, confirming = _confirm(plan, sampler, path, rivals)
         cited |= confirming
     result = _result(plan, contest, [candidate for candidate, _ in raced], winner, judgement)
     write_evidence(run, cited)
@@ -281,6 +301,9 @@ def find_cue(
     cues: Cues = (),
     *,
     instruction: Instructions = (),
+    ban: Bans = (),
+    think_budget: ThinkBudgets = (),
+    think_longer: ThinkLongers = (),
     conditions: Conditions = (),
     confirm_task: TaskLike | None = None,
     **options: Unpack[SearchOptions],
@@ -293,12 +316,16 @@ def find_cue(
             reference answers.
         cues: A cue of your own to race; \n is a newline. Repeatable.
         instruction: An instruction of your own to race, which follows the problem. Repeatable.
+        ban: Race a ban of these words, with commas between them, or of `markers`. Repeatable.
+        think_budget: Race closing the thinking after this many tokens. Repeatable.
+        think_longer: Race replacing the end of the thinking with "Wait" this often. Repeatable.
         conditions: A JSON, YAML or TOML file of further conditions to race. Repeatable.
         confirm_task: Confirm on this task, and not on the rest of --task.
     """
     settings, run_settings = SearchSettings.take(options), RunSettings.take(options)
     tasks = [load_task(given) for given in (task, confirm_task) if given]
-    others = asked_conditions(conditions=conditions)
+    others = control_conditions(ban, think_budget, think_longer)
+    others += asked_conditions(conditions=conditions)
     engine = open_model(model, EngineSettings.take(options))
     experiment = Experiment("search", engine, tasks, run_settings, gpu_limit=_PUBLISHED_LIMIT)
     instructions = asked_conditions(instructions=instruction)

@@ -11,6 +11,7 @@ from cuelab.core.conditions import Condition
 from cuelab.core.types import Problem
 from cuelab.evaluation.cells import grid
 from cuelab.studies.search.contest import Contest
+from cuelab.text.thinking import opened_by
 
 USUAL_SIZE = 96  # rollouts
 _TEMPERATURE = 1.0
@@ -19,9 +20,13 @@ _UNLABELLED_ROLLOUTS = 3  # of each problem
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
-    """`text` has any cue. A response that was cut off is not `finished`."""
+    """`text` has any cue, and `opened` is the thinking delimiter that its prompt ends with.
+
+    A response that was cut off is not `finished`.
+    """
 
     problem: Problem
+    opened: str
     text: str
     key: str | None
     is_good: bool
@@ -50,6 +55,7 @@ def run_pilot(contest: Contest, condition: Condition, size: int) -> list[Attempt
         attempts.append(
             Attempt(
                 problem=cell.problem,
+                opened=opened_by(contest.sampler.prompter.text(cell.problem, hot)),
                 text=rollout.cue + rollout.text,
                 key=record.key,
                 is_good=is_good,

@@ -16,6 +16,7 @@ from cuelab.core.stats import Array
 from cuelab.studies.search.board import Answer, Board, Trial, entropies
 from cuelab.studies.search.guards import objection
 from cuelab.studies.search.posterior import fit
+from cuelab.studies.search.saving import Saving
 from cuelab.studies.search.schedule import Schedule
 from cuelab.studies.search.settings import Selection
 
@@ -53,6 +54,7 @@ class Rules:
         most: What the budget may rise to, in proportion to how noisy the trials are.
         tolerance: The expected loss, as a share, at which the leader is taken.
         baseline_competes: It matters whether the winner beats the baseline.
+        saving: With it, the goal is fewer tokens at the same accuracy.
     """
 
     select: Selection
@@ -62,6 +64,7 @@ class Rules:
     most: int
     tolerance: float = 0.008
     baseline_competes: bool = False
+    saving: Saving | None = None
 
     @property
     def by_labels(self) -> bool:
@@ -69,11 +72,19 @@ class Rules:
 
 
 def default_rules(
-    arms: int, select: Selection, *, problems: int, rollouts: int, thorough: bool = False
+    arms: int,
+    select: Selection,
+    *,
+    problems: int,
+    rollouts: int,
+    thorough: bool = False,
+    saving: Saving | None = None,
 ) -> Rules:
     """`rollouts` is the most that one arm may get of one of the `problems`."""
     in_a_trial = min(rollouts, {"agreement": 2, "entropy": 4}.get(select, 1))
     budget = max(200, (75 if select == "entropy" else 32) * arms)
+    if saving is not None:  # a loss of a few points takes more to see than a gain worth having
+        budget = max(600, 2 * budget)
     most = budget
     if thorough:
         budget = most = 10 * budget // 3
@@ -86,6 +97,7 @@ def default_rules(
         budget=budget,
         most=most,
         tolerance=0.002 if thorough else Rules.tolerance,
+        saving=saving,
     )
 
 
@@ -106,12 +118,14 @@ class Race:
     Attributes:
         lead: The chance that the winner is better than the baseline.
         estimates: Of each arm's value on all the problems that were tried.
+        merits: What the arms are ranked by.
         dropped: Why each arm did not win. It is None for the winner and the baseline.
     """
 
     winner: int | None
     lead: float
     estimates: list[float]
+    merits: list[float]
     dropped: list[str | None]
     standings: list[Standing]
     trials: list[Trial]
@@ -134,13 +148,17 @@ class _Judgement:
         posterior = fit(values, families, support, _WEIGHTS[rules.select])
         self.estimates = posterior.estimates()
         self.draws = posterior.draws()
-        ranked = [int(arm) for arm in np.argsort(-posterior.skill, kind="stable") if arm]
+        self.merits = posterior.skill
+        if rules.saving is not None:
+            self.draws = rules.saving.worth(self.draws, board)
+            self.merits = self.draws.mean(axis=0)
+        ranked = [int(arm) for arm in np.argsort(-self.merits, kind="stable") if arm]
         self.winner = next((arm for arm in ranked if not self.objection(arm)), None)
         self.contenders = [arm for arm in ranked if not self.objection(arm, clearly=True)]
         self.leader = self.winner
         if rules.baseline_competes:
             self.contenders.append(0)
-            if self.winner is not None and posterior.skill[0] > posterior.skill[self.winner]:
+            if self.winner is not None and self.merits[0] > self.merits[self.winner]:
                 self.leader = 0
 
     def objection(self, arm: int, *, clearly: bool = False) -> str | None:
@@ -217,8 +235,9 @@ def race(measure: Measure, arms: Sequence[Arm], rules: Rules) -> Race:
             break
 
         running = judgement.next_arms()
-        if 0 not in running and (not rules.by_labels or len(running) == 1):
-            running.append(0)  # which the guards compare with
+        is_compared_with = not rules.by_labels or rules.saving is not None
+        if 0 not in running and (is_compared_with or len(running) == 1):
+            running.append(0)
         noise = schedule.variance(values) / _QUIET_VARIANCE
         budget = np.clip(rules.budget * noise, rules.budget, rules.most)
         left = budget - sum(trial.rollouts for trial in trials)
@@ -231,6 +250,7 @@ def race(measure: Measure, arms: Sequence[Arm], rules: Rules) -> Race:
         winner=winner,
         lead=0.0 if winner is None else judgement.chance(winner, 0),
         estimates=judgement.estimates.tolist(),
+        merits=judgement.merits.tolist(),
         dropped=list(map(judgement.reason, range(len(arms)))),
         standings=standings,
         trials=trials,
@@ -265,6 +285,7 @@ def screen(
         winner=winner,
         lead=float(winner is not None and means[winner] > means[0]),
         estimates=means.tolist(),
+        merits=means.tolist(),
         dropped=dropped,
         standings=[
             Standing(round=1, arm=arm, problems=problems, estimate=float(mean))

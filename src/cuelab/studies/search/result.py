@@ -36,6 +36,7 @@ class Candidate:
     entropy: float | None
     accuracy: float | None
     estimate: float | None = None
+    mean_tokens: float | None = None
     answered: float
     capped: float
     cap: int
@@ -77,6 +78,8 @@ class Search(RunResult):
         condition: The whole winner, as `condition_file` holds it.
         gain: In accuracy. `interval` holds at 95%, allowing for a later look at more problems.
         agreement_gain: Without labels, in the chance that two rollouts give the same answer.
+        goal: With shorter, `helps` means fewer tokens and a loss under the limit.
+        tokens_change: The winner's, against the baseline.
         to_label: Without labels, the sheet of problems whose labels would settle the gain.
         confirmation: The baseline, and then the winner.
         candidates: Stage by stage, the one to beat and then the best first.
@@ -93,6 +96,9 @@ class Search(RunResult):
     interval: Interval | None
     agreement_gain: float | None = None
     agreement_interval: Interval | None = None
+    goal: str = "accuracy"
+    tokens_change: float | None = None
+    tokens_change_interval: Interval | None = None
     to_label: str | None = None
     problems_needed: int | None
     confirmation: list[Score]

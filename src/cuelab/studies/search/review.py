@@ -39,6 +39,7 @@ def _candidate(contest: Contest, stage: Stage, arm: int) -> Candidate:
         entropy=entropy,
         accuracy=sum(scores) / len(scores) if scores else None,
         estimate=race.estimates[arm],
+        mean_tokens=sum(record.tokens for record in records) / len(records),
         answered=sum(record.key is not None for record in records) / len(records),
         capped=sum(record.finish == "length" for record in records) / len(records),
         cap=contest.cap(entry.condition),
@@ -54,7 +55,7 @@ def ranked_arms(stage: Stage) -> list[int]:
     def rank(arm: int) -> tuple[bool, bool, bool, float]:
         dropped = stage.race.dropped[arm]
         is_barred = dropped is not None and not dropped.endswith(BEHIND)
-        return arm != 0, dropped is not None, is_barred, -stage.race.estimates[arm]
+        return arm != 0, dropped is not None, is_barred, -stage.race.merits[arm]
 
     return sorted(range(len(stage.entries)), key=rank)
 

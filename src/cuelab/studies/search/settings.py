@@ -10,8 +10,10 @@ from cuelab.core.settings import Settings, setting
 from cuelab.evaluation.settings import RunOptions
 
 Selection = Literal["all", "accuracy", "agreement", "entropy"]
+Goal = Literal["accuracy", "shorter"]
 
 PARTS = ("template", "instruction", "examples", "cue")  # in the order of the stages
+CONTROLS = "controls"  # bans and thinking budgets
 SCREENED = 30  # problems, as published
 NOMINATING = 100
 CONFIRMING = 480  # rollouts
@@ -21,8 +23,16 @@ CONFIRMING = 480  # rollouts
 class SearchSettings(Settings):
     """The search."""
 
+    goal: Goal = setting(
+        "accuracy", "accuracy looks for the largest gain, and shorter for the fewest tokens."
+    )
+    max_loss: float = setting(
+        0.05, "With --goal shorter, the most accuracy that may be lost. 0.05 is five points."
+    )
     vary: str | Sequence[str] = setting(
-        "cue", "What to search: cue, instruction, examples, template or all. Repeatable."
+        (),
+        "What to search: cue, instruction, examples, template or all. Repeatable. The default is "
+        "cue. With --goal shorter it is cue, instruction and controls (bans and budgets).",
     )
     budget: int | None = setting(
         None,
@@ -47,7 +57,9 @@ class SearchSettings(Settings):
     )
     rollouts: int = setting(16, "The most rollouts of one candidate on one problem.")
     confirm_size: int | None = setting(
-        None, "Rollouts of the winner in the confirmation (480). Each other prompt gets as many."
+        None,
+        "Rollouts of the winner in the confirmation (480; with --goal shorter, 960). Each other "
+        "prompt gets as many.",
     )
     min_gain: float = setting(
         0.1, "A smaller gain than this counts as none, in the verdict. 0.1 is ten points."
@@ -56,8 +68,15 @@ class SearchSettings(Settings):
     def __post_init__(self) -> None:
         asked = [part.strip().lower() for text in listed(self.vary) for part in text.split(",")]
         for part in asked:
-            require_choice("--vary", part, (*PARTS, "all"))
+            require_choice("--vary", part, (*PARTS, CONTROLS, "all"))
         parts = tuple(part for part in PARTS if part in asked or "all" in asked)
+        require_choice("--goal", self.goal, ("accuracy", "shorter"))
+        if not self.is_for_shorter and CONTROLS in asked:
+            raise CuelabError("--vary controls is for --goal shorter. Give a --ban of your own.")
+        if self.is_for_shorter and not asked:
+            parts = ("instruction", "cue", CONTROLS)
+        elif self.is_for_shorter and {"all", CONTROLS} & set(asked):
+            parts = (*parts, CONTROLS)
         object.__setattr__(self, "vary", parts or ("cue",))
         if self.select is None:
             object.__setattr__(self, "select", "entropy" if self.exhaustive else "all")
@@ -68,10 +87,17 @@ class SearchSettings(Settings):
         require_count("--nominees", self.nominees, 0, 1000)
         require_count("--confirm-size", self.confirm_size, 2)
         require_between("--min-gain", self.min_gain, 0, 1, above=True)
+        require_between("--max-loss", self.max_loss, 0, 1, above=True)
+        if self.is_for_shorter and (self.exhaustive or self.select not in ("all", "accuracy")):
+            raise CuelabError("--goal shorter chooses by labels: drop --select and --exhaustive.")
         if self.exhaustive and self.budget:
             raise CuelabError(
                 "--exhaustive gives every candidate every rollout, so it has no --budget."
             )
+
+    @property
+    def is_for_shorter(self) -> bool:
+        return self.goal == "shorter"
 
     @property
     def is_published(self) -> bool:
@@ -81,12 +107,17 @@ class SearchSettings(Settings):
     @property
     def confirming(self) -> int:
         """The rollouts of each prompt in the confirmation. A small search has a small one."""
-        return self.confirm_size or min(CONFIRMING, (self.problems or SCREENED) * self.rollouts)
+        usual = min(CONFIRMING, (self.problems or SCREENED) * self.rollouts)
+        if self.is_for_shorter:  # to rule out a small loss takes more than to show a large gain
+            usual *= 2
+        return self.confirm_size or usual
 
 
 class SearchOptions(RunOptions, total=False):
     """With the fields of `SearchSettings`."""
 
+    goal: Goal
+    max_loss: float
     vary: str | Sequence[str]
     budget: int | None
     thorough: bool

@@ -1,7 +1,8 @@
 """Choose the winner in stages: the template, an instruction, worked examples, and then the cue.
 
 Each stage races changes to the best condition so far, and keeps its winner only if that is probably
-better. Last, a cue grows by a token at a time for as long as that helps.
+better. Last, a cue grows by a token at a time for as long as that helps. When the goal is
+fewer tokens there is one race for all, since each further change would add its own loss.
 """
 
 from collections.abc import Sequence
@@ -11,13 +12,15 @@ from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Problem
 from cuelab.evaluation.condition_files import with_distinct_names
-from cuelab.studies.search import cues, pilot
-from cuelab.studies.search.built_in import known_instructions
+from cuelab.studies.search import cues, pilot, shorter
+from cuelab.studies.search.built_in import known_cues, known_instructions
 from cuelab.studies.search.contest import Contest, Entry
 from cuelab.studies.search.examples import example_sets
 from cuelab.studies.search.race import Race
+from cuelab.studies.search.settings import CONTROLS
 
 GROWTH = "longer cue"
+LENGTH = "fewest tokens"
 
 _SHARES = {"template": 1, "instruction": 2, "examples": 2, "cue": 5}  # of a --budget
 _PILOT_SHARE = 0.12  # of a stage's rollouts
@@ -32,6 +35,7 @@ _TITLES = {
     "examples": "sets of examples",
     "cue": "cues",
     GROWTH: "longer cues",
+    LENGTH: "ways to be shorter",
 }
 
 
@@ -92,7 +96,7 @@ class Chooser:
 
     def _pilot(self, budget: int | None, size: int) -> list[pilot.Attempt]:
         if budget is not None:
-            size = min(size, int(_PILOT_SHARE * budget))
+            size = max(3, min(size, int(_PILOT_SHARE * budget)))
         return pilot.run_pilot(self._contest, self._best, size)
 
     def _nominees(self, part: str, budget: int | None) -> list[Entry]:
@@ -107,7 +111,10 @@ class Chooser:
         if settings.is_published:
             return cues.published_cues(contest, self._best)
         attempts = self._pilot(budget, pilot.USUAL_SIZE) if settings.nominees else []
-        return cues.varied_cues(contest, self._best, attempts)
+        built_in = known_cues(self._best.loaded_template, contest.sampler.kind)
+        return cues.varied_cues(
+            contest, self._best, attempts, built_in=built_in, nominees=settings.nominees
+        )
 
     def _entries(self, users: Sequence[Entry], nominees: Sequence[Entry]) -> list[Entry]:
         """The best so far, and then each candidate once. A nominee that is too long is left out."""
@@ -146,7 +153,9 @@ class Chooser:
     @property
     def _grows(self) -> bool:
         settings = self._settings
-        return "cue" in settings.vary and bool(settings.nominees) and not settings.is_published
+        if settings.is_published or settings.is_for_shorter:
+            return False
+        return "cue" in settings.vary and bool(settings.nominees)
 
     def _run_stage(self, part: str) -> None:
         budget = self._left()
@@ -179,15 +188,37 @@ class Chooser:
             if len(entries) == 1 or not self._race(GROWTH, entries, budget, _SURELY):
                 return
 
+    def _race_for_length(self) -> None:
+        contest, settings, offered = self._contest, self._settings, self._offered
+        attempts = self._pilot(settings.budget, pilot.USUAL_SIZE // 2)
+        nominees = []
+        if "template" in settings.vary:
+            nominees += self._nominees("template", None)
+        if "instruction" in settings.vary and settings.known:
+            nominees += shorter.instructions(contest)
+        if "examples" in settings.vary:
+            nominees += example_sets(contest, self._best, shorter.short_and_good(attempts))
+        if "cue" in settings.vary:
+            nominees += shorter.brief_cues(contest, self._best, attempts)
+        if CONTROLS in settings.vary and settings.known:
+            nominees += shorter.controls(contest, attempts)
+        asked = [*offered.cues, *offered.instructions, *offered.others]
+        users = [Entry(self._experiment.condition(condition), "user") for condition in asked]
+        entries = self._entries(users, nominees)
+        if len(entries) > 1:
+            self._race(LENGTH, entries, self._left(), bar=None)
+
     def choose(self) -> Condition | None:
         """The winner. If no stage kept its own, that of the stage that came closest is tested."""
-        for part in self._settings.vary:
-            self._run_stage(part)
+        if self._settings.is_for_shorter:
+            self._race_for_length()
+        else:
+            for part in self._settings.vary:
+                self._run_stage(part)
         if not self.stages:
             raise CuelabError(
                 "There is no candidate to race. Give a --cue or an --instruction, raise "
-                "--nominees, "
-                "or choose another --vary."
+                "--nominees, or choose another --vary."
             )
         if self._grows and self._best.cue:
             self._grow()

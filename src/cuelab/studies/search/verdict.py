@@ -8,10 +8,11 @@ from cuelab.core.stats import Array
 from cuelab.evaluation.sampler import Rollouts, Sampler
 from cuelab.evaluation.scores import Score, accuracies, agreements, paired_change, score
 from cuelab.studies.search import labelling, wording
-from cuelab.studies.search.confirm import Confirmation, Size, confirm, level_of
+from cuelab.studies.search.confirm import Confirmation, Size, confirm, confirm_shorter, level_of
 from cuelab.studies.search.guards import ignores_the_problem, is_constant
 from cuelab.studies.search.proof import Proof, look_number
 from cuelab.studies.search.result import Part, PlainPrompt, Verdict
+from cuelab.studies.search.settings import SearchSettings
 
 _WITHOUT_LABELS: dict[str, Verdict] = {
     "helps": "agrees_more",
@@ -48,7 +49,7 @@ class Test:
     available: int
     by_labels: bool
     look: int
-    min_gain: float
+    settings: SearchSettings
 
     def rollouts(self, condition: Condition) -> Rollouts:
         return self.proof.rollouts[condition.id]
@@ -108,7 +109,7 @@ def _settle_by_labelling(sampler: Sampler, test: Test, judgement: Judgement) -> 
             differing=len(differing),
             problems=len(problems),
             look=look_number(sampler.run, "labelled-looks", winner=winner.id, labels=len(labelled)),
-            min_gain=test.min_gain,
+            min_gain=test.settings.min_gain,
         )
         judgement.verdict = judgement.accuracy.verdict
         judgement.sentences = [
@@ -126,10 +127,44 @@ def _settle_by_labelling(sampler: Sampler, test: Test, judgement: Judgement) -> 
         judgement.to_label = str(sheet)
 
 
+def _judge_shorter(test: Test) -> Judgement:
+    baseline, winner = test.proof.path[0], test.proof.path[-1]
+    before, after = test.score(baseline), test.score(winner)
+    max_loss = test.settings.max_loss
+    assert after.tokens_change_interval
+    outcome = confirm_shorter(
+        test.values(winner),
+        test.values(baseline),
+        after.tokens_change_interval,
+        look=test.look,
+        max_loss=max_loss,
+    )
+    judgement = Judgement(
+        verdict=outcome.verdict,
+        sentences=[wording.about_length(winner, baseline, after, outcome, max_loss=max_loss)],
+        accuracy=outcome,
+        scores=[before, after],
+        parts=_parts(test),
+    )
+    if outcome.verdict == "helps" and _is_constant(test):
+        sentences = [wording.about_a_constant(winner)]
+        return replace(judgement, verdict="inconclusive", sentences=sentences)
+    if outcome.verdict == "helps" and (before.accuracy or 0) < 2 * max_loss:
+        judgement.verdict = "inconclusive"
+        judgement.sentences = [wording.about_nothing_to_lose(winner, before, after)]
+    if outcome.problems_needed:
+        question = f"settle whether it loses under {100 * max_loss:g} points"
+        advice = wording.how_to_settle(outcome, test.size, question, available=test.available)
+        judgement.sentences.append(advice)
+    return judgement
+
+
 def judge(sampler: Sampler, test: Test) -> Judgement:
+    if test.settings.is_for_shorter:
+        return _judge_shorter(test)
     baseline, winner = test.proof.path[0], test.proof.path[-1]
     outcome = confirm(
-        test.values(winner), test.values(baseline), look=test.look, min_gain=test.min_gain
+        test.values(winner), test.values(baseline), look=test.look, min_gain=test.settings.min_gain
     )
     plain = _plain_prompt(test)
     judgement = Judgement(
@@ -152,11 +187,9 @@ def judge(sampler: Sampler, test: Test) -> Judgement:
             judgement, verdict="inconclusive", sentences=[wording.about_a_constant(winner)]
         )
     if test.by_labels and outcome.problems_needed:
-        judgement.sentences.append(
-            wording.how_to_settle(
-                outcome, test.size, available=test.available, min_gain=test.min_gain
-            )
-        )
+        question = f"show a gain or rule out one of {100 * test.settings.min_gain:g} points"
+        advice = wording.how_to_settle(outcome, test.size, question, available=test.available)
+        judgement.sentences.append(advice)
     best_plain = test.proof.best_plain
     sentence = wording.about_plain_prompts(
         plain,

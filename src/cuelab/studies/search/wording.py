@@ -4,6 +4,7 @@ import math
 
 from cuelab.core.conditions import Condition
 from cuelab.core.wording import counted, in_points
+from cuelab.evaluation.scores import Score
 from cuelab.studies.search.confirm import Confirmation, Size
 from cuelab.studies.search.result import PlainPrompt
 
@@ -59,23 +60,56 @@ def about_agreement(winner: Condition, baseline: Condition, outcome: Confirmatio
     )
 
 
-def about_a_constant(winner: Condition) -> str:
+def _saving(tested: Score) -> str:
+    assert tested.tokens_change is not None
+    low, high = (100 * end for end in tested.tokens_change_interval or ())
+    if tested.tokens_change > 0:
+        return f"{tested.tokens_change:.0%} more tokens [{low:.0f}, {high:.0f}]"
+    return f"{abs(tested.tokens_change):.0%} fewer tokens [{-high:.0f}, {-low:.0f}]"
+
+
+def about_length(
+    winner: Condition, baseline: Condition, tested: Score, outcome: Confirmation, *, max_loss: float
+) -> str:
+    if outcome.interval is None:
+        return about_accuracy(winner, baseline, outcome)
+    low, high = outcome.interval
+    if outcome.verdict == "helps":
+        loss = "no accuracy lost"
+        if low < 0:
+            loss = f"at most {math.ceil(-1000 * low) / 10} points lost"
+        return (
+            f"{_called(winner, baseline)} takes {_saving(tested)}, and {loss}: {_figures(outcome)}."
+        )
+    best = f"best candidate, {winner.name}, takes {_saving(tested)}"
+    if outcome.verdict == "inconclusive":
+        return f"Inconclusive: the {best}, but may lose too much: {_figures(outcome)}."
+    if high < -max_loss:
+        return f"The {best}, but loses over {100 * max_loss:g} points: {_figures(outcome)}."
+    return f"No saving is shown. The {best}, with {_figures(outcome)}."
+
+
+def about_nothing_to_lose(winner: Condition, before: Score, after: Score) -> str:
     return (
-        f"Inconclusive: the best candidate, {winner.name}, gave one answer to nearly all the "
-        "unseen "
-        "problems, so its score says nothing about the model."
+        f"Inconclusive: the best candidate, {winner.name}, takes {_saving(after)}. But the "
+        f"baseline is right only {before.accuracy:.1%} of the time, so even to lose half of that "
+        "would pass. Lower --max-loss, or first find a better prompt."
     )
 
 
-def how_to_settle(outcome: Confirmation, size: Size, *, available: int, min_gain: float) -> str:
+def about_a_constant(winner: Condition) -> str:
+    return (
+        f"Inconclusive: the best candidate, {winner.name}, gave one answer to nearly all the "
+        "unseen problems, so its score says nothing about the model."
+    )
+
+
+def how_to_settle(outcome: Confirmation, size: Size, question: str, *, available: int) -> str:
     needed = outcome.problems_needed or 0
     how = f"run again with --confirm-size {needed * size.rollouts}"
     if needed > available:
         how = f"only {available} are left here, so add a larger --confirm-task"
-    return (
-        f"About {needed} problems would show a gain or rule out one of {100 * min_gain:g} points: "
-        f"{how}."
-    )
+    return f"About {needed} problems would {question}: {how}."
 
 
 def how_to_label(sheet: str, waiting: int, differing: int, problems: int) -> str:

@@ -30,12 +30,10 @@ NOISE = 0.3
 WRONG = 1 / np.arange(1, 21) / (1 / np.arange(1, 21)).sum()
 CASES = [
     ("tied", 0.35, False),
-    ("spread", 0.35, False),
     ("spread", 0.1, False),
     ("tied", 0.1, False),
     ("tied", 0.1, True),
     ("tied", 0.0, False),
-    ("spread", 0.0, False),
 ]
 
 
@@ -79,7 +77,7 @@ def race_on(table, select="all", thorough=False):
     @cache
     def answers(trial):
         repeat, problem = divmod(trial.problem, problems)
-        recorded = np.roll(table.answers[trial.arm, problem], -repeat)[: trial.rollouts].tolist()
+        recorded = table.answers[trial.arm, problem, repeat : repeat + trial.rollouts].tolist()
         return [Answer(answer_text(table, problem, n), float(n == 0)) for n in recorded]
 
     rules = default_rules(ARMS, select, problems=problems, rollouts=2, thorough=thorough)

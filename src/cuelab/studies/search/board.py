@@ -7,6 +7,7 @@ Arms are not all tried on the same problems, so the board is a table with gaps.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -64,11 +65,15 @@ def entropies(rows: Iterable[Sequence[Answer]], *, silence_agrees: bool) -> Arra
 def _shared_with_others(column: Column) -> dict[int, float]:
     """For each arm, the chance that one of its answers equals one of another arm's."""
     everyone = Counter(answer.key for row in column.values() for answer in row)
+    total = everyone.total()
     shares = {}
     for arm, row in column.items():
         keys = [answer.key for answer in row]
-        equal = sum(everyone[key] - keys.count(key) for key in keys if key is not None)
-        shares[arm] = equal / max(len(row) * (everyone.total() - len(row)), 1)
+        equal = 0
+        for key in keys:
+            if key is not None:
+                equal += everyone[key] - keys.count(key)
+        shares[arm] = equal / max(len(row) * (total - len(row)), 1)
     return shares
 
 
@@ -78,10 +83,12 @@ def _shared_within(row: Sequence[Answer]) -> float:
 
 
 def _mean_score(row: Sequence[Answer]) -> float:
-    scores = [answer.score for answer in row if answer.score is not None]
-    if not scores:
-        return math.nan
-    return sum(scores) / len(scores)
+    total, scored = 0.0, 0
+    for answer in row:
+        if answer.score is not None:
+            total += answer.score
+            scored += 1
+    return total / scored if scored else math.nan
 
 
 class Board:
@@ -117,29 +124,30 @@ class Board:
                     table[arm, problem] = _mean_score(row)
         return table
 
-    def support(self) -> Array:
+    def support(self, scores: Array) -> Array:
         """[arms]: how much more than usual other arms share an arm's wrong answers.
 
         A wrong answer that others give too is often a near miss, while a stray one is often
         nonsense. That holds only where wrong answers seldom coincide. Where most do, as with two
         labels or a tempting mistake, sharing one says nothing, and the result fades to 0.
         """
-        excess = np.zeros(self._shape[0])
-        counts = np.zeros(self._shape[0])
+        excess = [0.0] * self._shape[0]
+        counts = [0] * self._shape[0]
         means = []
-        for column in self.columns.values():
-            wrong = {arm: row for arm, row in column.items() if not _mean_score(row)}
-            if len(wrong) < 2:
-                continue
+        is_wrong = scores == 0
+        for problem in np.flatnonzero(is_wrong.sum(axis=0) > 1).tolist():
+            column = self.columns[problem]
+            wrong = {arm: column[arm] for arm in np.flatnonzero(is_wrong[:, problem]).tolist()}
             shares = _shared_with_others(wrong)
             means.append(sum(shares.values()) / len(shares))
             for arm, share in shares.items():
                 excess[arm] += share - means[-1]
                 counts[arm] += 1
         if not means:
-            return excess
+            return np.array(excess)
         trust = max(0.0, 1 - 2 * float(np.mean(means)))
-        return trust * np.clip(excess / (counts + _SUPPORT_PRIOR), -_MOST_SUPPORT, _MOST_SUPPORT)
+        support = np.divide(excess, np.add(counts, _SUPPORT_PRIOR))
+        return trust * np.clip(support, -_MOST_SUPPORT, _MOST_SUPPORT)
 
     def repeats_itself(self) -> float:
         """The share of trials with several rollouts in which all gave the same answer."""
@@ -159,4 +167,4 @@ class Board:
 
     def mean_tokens(self) -> Array:
         """[arms]"""
-        return np.array([np.mean([a.tokens for row in rows for a in row]) for rows in self.rows])
+        return np.array([fmean([a.tokens for row in rows for a in row]) for rows in self.rows])

@@ -15,6 +15,8 @@ from cuelab.evaluation.cells import Cell, key_of
 from cuelab.evaluation.sampler import Sampler
 from cuelab.runs.log import Key, Record
 
+# Under this limit a cap saves less than its tests cost, since they run in small batches.
+WORTH_CAPPING = 256  # tokens
 _UNCAPPED = 2  # rollouts of each new condition, which set its first cap
 _LEAST_UNCAPPED = 12  # in all
 _HEADROOM = 1.5

@@ -13,7 +13,7 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Sampler
 from cuelab.runs.log import Key, Record
 from cuelab.studies.search.board import Trial
-from cuelab.studies.search.caps import AdaptiveCaps
+from cuelab.studies.search.caps import WORTH_CAPPING, AdaptiveCaps
 from cuelab.studies.search.race import Arm, Race, default_rules, race, screen
 from cuelab.studies.search.saving import Saving
 from cuelab.studies.search.settings import SCREENED, SearchSettings, Selection
@@ -51,7 +51,8 @@ class Contest:
         self._cells: set[Key] = set()
         self._ahead = ahead
         self._caps = None
-        if not settings.exhaustive and not settings.is_for_shorter:  # a cap would hide a length
+        needs_whole_responses = settings.exhaustive or settings.is_for_shorter
+        if sampler.limit > WORTH_CAPPING and not needs_whole_responses:
             self._caps = AdaptiveCaps(sampler, ahead)
 
     @property

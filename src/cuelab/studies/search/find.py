@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Annotated, Unpack
 
 from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
-from cuelab.core.settings import public
+from cuelab.core.settings import Option, public
 from cuelab.core.types import Problem
 from cuelab.engines.load import EngineSettings, Model, open_model
 from cuelab.evaluation.cells import grid
@@ -305,7 +305,7 @@ def find_cue(
     think_budget: ThinkBudgets = (),
     think_longer: ThinkLongers = (),
     conditions: Conditions = (),
-    confirm_task: TaskLike | None = None,
+    confirm_task: Annotated[TaskLike | None, Option(task=True)] = None,
     **options: Unpack[SearchOptions],
 ) -> Search:
     r"""Find the cue or prompt that helps a model most, and prove the gain on unseen problems.

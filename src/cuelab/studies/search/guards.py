@@ -80,6 +80,11 @@ def is_constant(rows: Rows, baseline: Rows, *, clearly: bool = False) -> bool:
     return _exceeds(own, usual, _MARGIN + 1 / len(rows), clearly=clearly)
 
 
+def _answers_too_rarely(rows: Rows, baseline: Rows, *, clearly: bool) -> bool:
+    own, usual = (_shares(side, lambda key: key is None) for side in (rows, baseline))
+    return _exceeds(own, usual, _SILENCE_MARGIN, clearly=clearly)
+
+
 def _writes_a_digit(rows: Rows, baseline: Rows, cue: str, *, clearly: bool) -> bool:
     digits = re.search(r"[0-9]+$", cue)
     if not digits:
@@ -97,15 +102,12 @@ def objection(
 
     Labels count a missing answer as wrong, so with them an arm may answer less than the baseline.
     """
-    silent = _shares(rows, lambda key: key is None)
-    if not clearly and silent.min() == 1:
+    if not clearly and all(answer.key is None for row in rows for answer in row):
         return SILENT
     if by_labels:
         if ignores_the_problem(rows, clearly=clearly):
             return CONSTANT
-    elif _exceeds(
-        silent, _shares(baseline, lambda key: key is None), _SILENCE_MARGIN, clearly=clearly
-    ):
+    elif _answers_too_rarely(rows, baseline, clearly=clearly):
         return SILENT
     elif is_constant(rows, baseline, clearly=clearly):
         return CONSTANT

@@ -143,7 +143,7 @@ class _Judgement:
         self._board = board
         self._arms = arms
         self._rules = rules
-        support = board.support() if rules.select == "all" else None
+        support = board.support(values) if rules.select == "all" else None
         families = [arm.family for arm in arms]
         posterior = fit(values, families, support, _WEIGHTS[rules.select])
         self.estimates = posterior.estimates()

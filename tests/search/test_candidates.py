@@ -90,6 +90,7 @@ def test_stages_build_on_each_other_and_their_gains_add_up():
 
     found = find(PromptedEngine(script), vary=["instruction", "cue"], instruction="Be brave.")
     assert (found.condition["instruction"], found.winner) == ("Be brave.", " First,")
+    assert found.message.startswith("The prompt with instruction \"Be brave.\", ' First,' helps")
     assert [part.part for part in found.parts] == ["instruction", "cue"]
     assert all(part.gain_interval[0] < 0.4 < part.gain_interval[1] for part in found.parts)
     assert sum(part.gain for part in found.parts) == pytest.approx(found.gain)

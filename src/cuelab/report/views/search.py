@@ -178,6 +178,8 @@ def _uses(result: Search) -> Iterator[Block]:
         return
     if result.winner and [part.part for part in result.parts] in ([], ["cue"]):
         yield Command("To use it", f"--cue={pasteable(result.winner)}")
+    if instruction := (result.condition or {}).get("instruction"):
+        yield Command("Its instruction", shlex.quote(instruction))
     if result.condition_file:
         yield Command(
             "For eval, train or export", f"--conditions {shlex.quote(result.condition_file)}"

@@ -11,7 +11,7 @@ from cuelab.core.settings import Option, public
 from cuelab.core.types import Problem
 from cuelab.engines.load import EngineSettings, Model, open_model
 from cuelab.evaluation.cells import grid
-from cuelab.evaluation.condition_files import Conditions
+from cuelab.evaluation.condition_files import Conditions, describe
 from cuelab.evaluation.evaluate import (
     Bans,
     Cues,
@@ -166,6 +166,9 @@ def _path(baseline: Condition, stages: Sequence[Stage]) -> dict[str, Condition]:
             path["instruction"] = winner
         else:  # a whole condition of the user's, which builds on no earlier stage
             path = {"baseline": baseline, "prompt": winner}
+    if len(path) > 2:  # each step is named for what it adds, and the winner for all of that
+        last, winner = next(reversed(path.items()))
+        path[last] = replace(winner, name=describe(winner, baseline))
     if any(step.prompt_digest != baseline.prompt_digest for step in path.values()):
         path["baseline"] = replace(baseline, name="baseline")
     return path
@@ -285,6 +288,7 @@ def _search(plan: _Plan, sampler: Sampler) -> Search:
     judgement = Judgement(verdict="inconclusive", sentences=[wording.NO_WINNER])
     if winner is not None:
         path = _path(plan.experiment.baseline, chooser.stages)
+        winner = next(reversed(path.values()))
         rivals = [] if plan.settings.is_for_shorter else plain
         judgement, confirming = _confirm(plan, sampler, path, rivals)
         cited |= confirming

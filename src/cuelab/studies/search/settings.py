@@ -37,7 +37,7 @@ class SearchSettings(Settings):
     budget: int | None = setting(
         None,
         "The most rollouts to spend on choosing. By default it is about 1,000 for the cues, and "
-        "less when one is clearly best.",
+        "less when one is clearly best. The confirmation comes on top.",
     )
     thorough: bool = setting(
         False, "Spend about three times as much, to find a small gain among similar candidates."

@@ -10,7 +10,7 @@ from cuelab.core.types import Grade, Problem
 from cuelab.grading.response import Response
 from cuelab.grading.statements import MAX_ANSWER
 
-VERSION = 2  # raise it when a change to any built-in grader can change a grade
+VERSION = 3  # raise it when a change to any built-in grader can change a grade
 THREADS = min(8, max(2, (os.cpu_count() or 1) // 4))  # worth giving to a grader that waits
 
 

@@ -10,7 +10,7 @@ from cuelab.core.conditions import Condition, Example, Template
 from cuelab.runs import Run
 from cuelab.text.escapes import pasteable, printable
 
-_NOT_DESCRIBED = ("name", "id", "cue_ids")
+_NOT_DESCRIBED = ("name", "id", "cue_ids", "chosen_on", "open_thinking")
 _EASILY_MISSED_SPACES = re.compile(r"^ +| +$| {2,}")
 _SIGNS = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
 

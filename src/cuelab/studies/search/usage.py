@@ -18,7 +18,7 @@ from cuelab.runs import Run
 from cuelab.runs.files import replace_file
 from cuelab.runs.manifest import encode_condition
 from cuelab.runs.run import write_json
-from cuelab.tasks.templates import conversation
+from cuelab.tasks.templates import conversation, response_header
 from cuelab.training.reward import SETTINGS, export_obstacle, reward_settings, row_info
 
 CONDITION_FILE = "winner.json"
@@ -53,6 +53,7 @@ def _prompt(experiment: Experiment, winner: Condition, example: Problem) -> dict
         "cue_ids": winner.cue_ids if is_appended else [],
         "appended_cue": winner.cue if is_appended else "",
         "messages": list(map(asdict, conversation(winner, problem))) if is_chat else None,
+        "prefill": response_header(winner, prompter.tokenizer) + (winner.cue or ""),
         "placeholder": _PLACEHOLDER,
         "chat_settings": chat_settings,
         "stop": winner.loaded_template.stop,

@@ -21,7 +21,7 @@ def chat_request(problem):
     asked = last["content"].replace(PROMPT["placeholder"], problem)
     body = {"messages": [*earlier, {"role": "user", "content": asked}]}
     if PROMPT["cue"]:
-        body["messages"].append({"role": "assistant", "content": PROMPT["cue"]})
+        body["messages"].append({"role": "assistant", "content": PROMPT["prefill"]})
         # vLLM and SGLang need these two. llama.cpp and Ollama go on with a last message anyway.
         body |= {"continue_final_message": True, "add_generation_prompt": False}
     if PROMPT["chat_settings"]:
@@ -44,7 +44,7 @@ def respond(url, model, problem):
     with urllib.request.urlopen(request) as reply:
         [choice] = json.load(reply)["choices"]
     text = choice["message"]["content"] if "message" in choice else choice["text"]
-    return PROMPT["cue"] + text.removeprefix(PROMPT["cue"])  # some servers repeat the prefill
+    return PROMPT["cue"] + text.removeprefix(PROMPT["prefill"])  # some servers repeat it
 
 
 if __name__ == "__main__":

@@ -199,10 +199,10 @@ def _study(folder: Path, sizes: _Sizes, seed: int) -> list[findings.Finding]:
 
 @public()
 def run_miniature(*, seed: int = 0, quick: bool = False, out: PathLike | None = None) -> Miniature:
-    """Test the six findings on a tiny model that is trained here, with no download.
+    """Train a tiny model from scratch, and test six published findings on it, with no download.
 
     Args:
-        seed: Sets the corpus, the model's first weights and all sampling.
+        seed: The seed of the corpus, the model's first weights and all sampling.
         quick: Run every step, but too briefly for the model to learn.
         out: The run's folder. The default is under ./runs.
     """

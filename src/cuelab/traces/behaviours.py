@@ -186,7 +186,7 @@ def measure_behaviours(
     by: str | Sequence[str] = (),
     **fields: Unpack[FieldOptions],
 ) -> Behaviours:
-    """Measure length, search depth, behaviours and copying, in runs and other tools' logs.
+    """Measure how long responses are, and how often they verify, backtrack or copy an example.
 
     Args:
         sources: Runs, log files, or folders or quoted patterns of logs.

@@ -141,10 +141,10 @@ def count_markers(
 
     Args:
         sources: Runs, log files, or folders or quoted patterns of logs.
-        words: A word or phrase to count, in place of the lexicon. Repeatable.
+        words: A word or phrase to count, in place of the built-in list of markers. Repeatable.
         tokenizer: The model's Hub name or folder, to count the tokens of a log.
         by: A column to group by, such as step. Repeatable.
-        threshold: The rate per 1,000 tokens from which a marker is present.
+        threshold: A marker counts as present from this rate per 1,000 tokens.
     """
     require_between("--threshold", threshold, 0, 1000, above=True)
     columns = listed(by)

@@ -17,6 +17,7 @@ from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import count, number, points, share
 from cuelab.report.parts.scores import (
+    budget_chart,
     name_of,
     score_bars,
     score_caveats,
@@ -200,6 +201,8 @@ def search(result: Search, context: Context) -> View:
     def on_page() -> Iterator[Block]:
         if scores:
             yield score_bars("The confirmation, on unseen problems", scores, sets)
+        if scores and scores[0].accuracy_by_budget:
+            yield budget_chart(scores[:2], sets[:2])
         yield _winner(result, context)
         standings = context.table("race")
         for index, raced in enumerate(races, 1):

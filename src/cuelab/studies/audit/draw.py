@@ -155,16 +155,17 @@ def draw_audit(
     out: PathLike | None = None,
     **fields: Unpack[FieldOptions],
 ) -> Sample:
-    """Draw a blind stratified sample of sentences.
+    """Draw a blind, stratified sample of sentences for people and judges to label.
 
     Args:
         sources: The groups to compare, in order, each [NAME=]RUN or [NAME=]LOG.
-        question: revision, verification, backtracking, subgoals, backward-chaining, depth, or a
-            yes-or-no question of your own about a sentence.
-        precision: How far a group's 95% interval may reach either way (0.1).
-        size: Items for each group, in place of --precision.
+        question: What raters are asked about each sentence: revision, verification, backtracking,
+            subgoals, backward-chaining, depth, or a yes-or-no question of your own.
+        precision: The half-width that each group's 95% interval should have at most. The default of
+            0.1 takes about 120 sentences for each group.
+        size: The number of sentences to draw for each group, in place of --precision.
         by: A column whose values are the groups, such as step.
-        seed: Sets the sample.
+        seed: The seed of the random sample.
         out: The audit's folder. The default is under ./runs.
     """
     if size and precision:

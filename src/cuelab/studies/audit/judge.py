@@ -168,10 +168,10 @@ def judge_audit(
     max_tokens: int = 512,
     **options: Unpack[EngineOptions],
 ) -> Judged:
-    """Have a model, a chat endpoint or a rule label the sample. A stored reply is kept.
+    """Have a model, a chat endpoint or a rule label an audit's sample.
 
     Args:
-        audit: The folder that `draw` made.
+        audit: The folder that `cuelab audit draw` made. Replies that it already holds are kept.
         judge: A model, a chat endpoint's URL, rule, markers, or regex:PATTERN. In Python it may
             be a function from a prompt to a reply.
         name: What to call this judge.

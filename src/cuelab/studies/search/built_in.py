@@ -48,6 +48,14 @@ def brief_cues(template: Template, kind: str) -> list[str]:
     return [solution_gap(template) + prefill for prefill in _BRIEF_PREFILLS]
 
 
+# The most built-in candidates in any one stage.
+MOST_KNOWN = max(
+    len(PUBLISHED_CUES),
+    1 + len(_PREFILLS) + max(len(_WORKING_PREFILLS), len(_JUDGING_PREFILLS)),
+    len(_INSTRUCTIONS) + max(len(_WORKING_INSTRUCTIONS), len(_JUDGING_INSTRUCTIONS)),
+)
+
+
 def known_cues(template: Template, kind: str) -> list[str]:
     """Published cues and common prefills, each spaced to follow this template's last character."""
     if kind == "code":

@@ -10,6 +10,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.settings import Option, public
 from cuelab.core.types import Problem
 from cuelab.engines.load import EngineSettings, Model, open_model
+from cuelab.evaluation.budgets import accuracy_by_budget, grade_at_budgets
 from cuelab.evaluation.cells import grid
 from cuelab.evaluation.condition_files import Conditions, describe
 from cuelab.evaluation.evaluate import (
@@ -28,8 +29,8 @@ from cuelab.evaluation.settings import RunSettings
 from cuelab.evaluation.tasks import TaskArgument, TaskLike, load_task
 from cuelab.runs.evidence import write_evidence
 from cuelab.runs.manifest import encode_condition
-from cuelab.studies.search import review, usage, wording
-from cuelab.studies.search.built_in import plain_prompts
+from cuelab.studies.search import cost, review, usage, wording
+from cuelab.studies.search.built_in import MOST_KNOWN, plain_prompts
 from cuelab.studies.search.confirm import Size, plan_size
 from cuelab.studies.search.contest import Contest
 from cuelab.studies.search.proof import look_number, sample_proof
@@ -200,7 +201,12 @@ def _confirm(
         look=look_number(run, "looks", winner=steps[-1].id, sample=rows),
         settings=plan.settings,
     )
-    return judge(sampler, test), proof.rollouts
+    judgement = judge(sampler, test)
+    tables = [proof.rollouts[score.condition] for score in judgement.scores]
+    grade_at_budgets(sampler, tables)
+    for place, curve in enumerate(accuracy_by_budget(run, tables)):
+        judgement.scores[place] = replace(judgement.scores[place], accuracy_by_budget=curve)
+    return judgement, proof.rollouts
 
 
 def _notes(plan: _Plan, candidates: Sequence[Candidate], winner: Condition | None) -> list[str]:
@@ -265,8 +271,26 @@ def _result(
     )
 
 
+def _announce(plan: _Plan, sampler: Sampler) -> None:
+    """Tell a user of a remote service the most that the search can take."""
+    settings = plan.settings
+    experiment = plan.experiment
+    listed = MOST_KNOWN + len(plan.cues) + len(plan.instructions) + len(plan.others)
+    problems = plan.split.choosing
+    rollouts = cost.most_for_choosing(settings, plan.select, listed=listed, problems=len(problems))
+    kind = sampler.kind
+    if experiment.task.kind_is_open:
+        rollouts += 2 * _DECIDING
+        kind = "math"  # which has the most plain prompts
+    instruct = is_instruct(experiment.info, experiment.prompter.tokenizer)
+    plain = plain_prompts(kind, is_instruct=instruct)
+    rollouts += cost.most_for_confirming(settings, plan.size, plain_prompts=len(plain))
+    sampler.spending.announce(rollouts, grid(problems, [experiment.baseline], 1))
+
+
 def _search(plan: _Plan, sampler: Sampler) -> Search:
     run = sampler.run
+    _announce(plan, sampler)
     contest = _open_contest(plan, sampler)
     plain = _plain_prompts(plan, contest)
     offered = Offered(

@@ -31,8 +31,9 @@ class SearchSettings(Settings):
     )
     vary: str | Sequence[str] = setting(
         (),
-        "What to search: cue, instruction, examples, template or all. Repeatable. The default is "
-        "cue. With --goal shorter it is cue, instruction and controls (bans and budgets).",
+        "Which part of the prompt to search: cue, instruction, examples, template, or all for the "
+        "best whole prompt. Repeatable. The default is cue. With --goal shorter it is cue, "
+        "instruction and controls, which are bans and thinking budgets.",
     )
     budget: int | None = setting(
         None,
@@ -50,19 +51,25 @@ class SearchSettings(Settings):
     exhaustive: bool = setting(
         False, "Run the published procedure, in which every candidate gets every rollout."
     )
-    nominees: int = setting(20, "The most openings of the model's own to race.")
-    known: bool = setting(True, "Race the built-in cues and instructions too.")
+    nominees: int = setting(20, "How many of the model's own likeliest openings to try as cues.")
+    known: bool = setting(
+        True, "Also try cuelab's built-in cues and instructions. --no-known leaves them out."
+    )
     problems: int | None = setting(
-        None, "The most problems to choose on (400; with --exhaustive, 30)."
+        None,
+        "The most problems that may be used to choose the winner. The default is 400, or 30 with "
+        "--exhaustive.",
     )
     rollouts: int = setting(16, "The most rollouts of one candidate on one problem.")
     confirm_size: int | None = setting(
         None,
-        "Rollouts of the winner in the confirmation (480; with --goal shorter, 960). Each other "
-        "prompt gets as many.",
+        "How many rollouts test the winner on unseen problems (480; with --goal shorter, 960). "
+        "The baseline gets as many.",
     )
     min_gain: float = setting(
-        0.1, "A smaller gain than this counts as none, in the verdict. 0.1 is ten points."
+        0.1,
+        "The smallest gain that you care about; 0.1 is ten points. If the gain is shown to be "
+        "smaller, and may be zero, the verdict is no_gain.",
     )
 
     def __post_init__(self) -> None:

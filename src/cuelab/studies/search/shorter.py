@@ -16,7 +16,7 @@ from cuelab.text.thinking import split_thinking
 
 _BUDGETS = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the median length of its thinking
 _OFTEN = 0.1  # of the responses
-_OWN_CUES = 4
+OWN_CUES = 4
 
 
 def short_and_good(attempts: list[Attempt]) -> list[Attempt]:
@@ -56,5 +56,5 @@ def brief_cues(contest: Contest, base: Condition, attempts: list[Attempt]) -> li
         base,
         short_and_good(attempts),
         built_in=built_in.brief_cues(base.loaded_template, contest.sampler.kind),
-        nominees=min(_OWN_CUES, contest.settings.nominees),
+        nominees=min(OWN_CUES, contest.settings.nominees),
     )

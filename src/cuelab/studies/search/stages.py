@@ -27,8 +27,8 @@ _PILOT_SHARE = 0.12  # of a stage's rollouts
 _GROWTH_SHARE = 0.1
 _PROBABLY = 0.75  # the chance of being better, at which a stage's winner is kept
 _SURELY = 0.9  # the same for a longer cue
-_MOST_GROWTH = 6  # tokens
-_GROWTH_BUDGET = 96  # rollouts for each token
+MOST_GROWTH = 6  # tokens
+GROWTH_BUDGET = 96  # rollouts for each token
 _TITLES = {
     "template": "templates",
     "instruction": "instructions",
@@ -177,12 +177,12 @@ class Chooser:
         self._race(part, entries, budget, _PROBABLY if len(self._settings.vary) > 1 else None)
 
     def _grow(self) -> None:
-        for _ in range(_MOST_GROWTH):
+        for _ in range(MOST_GROWTH):
             left = self._left()
-            budget = _GROWTH_BUDGET if left is None else min(_GROWTH_BUDGET, left)
+            budget = GROWTH_BUDGET if left is None else min(GROWTH_BUDGET, left)
             if self._settings.thorough and left is None:
                 budget *= 3
-            if 2 * budget < _GROWTH_BUDGET:
+            if 2 * budget < GROWTH_BUDGET:
                 return
             entries = self._entries([], cues.longer_cues(self._contest, self._best))
             if len(entries) == 1 or not self._race(GROWTH, entries, budget, _SURELY):

@@ -24,7 +24,8 @@ from cuelab.training.reward import SETTINGS, export_obstacle, reward_settings, r
 CONDITION_FILE = "winner.json"
 USE_FOLDER = "use"
 
-_SCRIPTS = ("with_transformers.py", "with_api.py", "with_lm_eval.py")
+_API = "with_api.py"
+_SCRIPTS = ("with_transformers.py", _API, "with_lm_eval.py")
 _PLACEHOLDER = "<<YOUR PROBLEM>>"
 
 
@@ -110,6 +111,9 @@ def write_usage(
         return
     prompt = _prompt(experiment, winner, problems[0])
     write_json(use / "prompt.json", prompt)
+    if experiment.prompter.tokenizer.is_text:  # the model has no files for the other tools
+        replace_file(use / _API, [(files(__package__) / "scripts" / _API).read_bytes()])
+        return
     for name in _SCRIPTS:
         replace_file(use / name, [(files(__package__) / "scripts" / name).read_bytes()])
 

@@ -31,7 +31,7 @@ def chat_request(problem):
 
 def text_request(problem):
     prompt = PROMPT["before"] + problem + PROMPT["after"] + PROMPT["appended_cue"]
-    return "/completions", {"prompt": prompt, "stop": PROMPT["stop"][:4]}
+    return "/completions", {"prompt": prompt, "stop": PROMPT["stop"][:4]}  # a common limit
 
 
 def respond(url, model, problem):
@@ -44,6 +44,8 @@ def respond(url, model, problem):
     with urllib.request.urlopen(request) as reply:
         [choice] = json.load(reply)["choices"]
     text = choice["message"]["content"] if "message" in choice else choice["text"]
+    for stop in PROMPT["stop"]:  # with those that the server was not given
+        text = text.partition(stop)[0]
     return PROMPT["cue"] + text.removeprefix(PROMPT["prefill"])  # some servers repeat it
 
 

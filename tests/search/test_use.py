@@ -36,7 +36,16 @@ def test_eval_train_and_export_take_the_winners_file(tiny_folder):
     chose = {p.id for p in sums(40).problems if p.fingerprint in Run("run").manifest.selected_on}
     assert not chose & {rollout.problem for rollout in Run("scored").rollouts()}
 
-    cuelab.train(tiny_folder, task, steps=1, prompts=2, rollouts=2, out="trained", **options)
+    cuelab.train(
+        tiny_folder,
+        task,
+        steps=1,
+        problems=2,
+        test_problems=2,
+        rollouts=2,
+        out="trained",
+        **options,
+    )
     conditions = Run("trained").manifest.conditions
     trained = {conditions[rollout.condition] for rollout in Run("trained").rollouts()}
     assert ("Be brief.", " Okay") in {(c.instruction, c.cue) for c in trained}

@@ -12,7 +12,18 @@ import msgspec
 from cuelab.core.conditions import Condition
 from cuelab.core.wording import counted
 from cuelab.evaluation.scores import Score
-from cuelab.report.blocks import Block, Cell, Chart, Command, InTerminal, OnPage, Point, Table, View
+from cuelab.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Command,
+    Finding,
+    InTerminal,
+    OnPage,
+    Point,
+    Table,
+    View,
+)
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import count, number, points, share
@@ -24,6 +35,7 @@ from cuelab.report.parts.scores import (
     score_cells,
     score_note,
     subject_of,
+    voting_sentence,
 )
 from cuelab.report.registry import view
 from cuelab.report.wording import cue_name, describe_condition
@@ -201,6 +213,8 @@ def search(result: Search, context: Context) -> View:
     def on_page() -> Iterator[Block]:
         if scores:
             yield score_bars("The confirmation, on unseen problems", scores, sets)
+        if scores and (voting := voting_sentence(scores[1], scores[0])):
+            yield Finding(voting)
         if scores and scores[0].accuracy_by_budget:
             yield budget_chart(scores[:2], sets[:2])
         yield _winner(result, context)

@@ -183,7 +183,8 @@ def test_runs_on_one_task_are_paired_on_the_problems_that_they_share():
     data = report_data("a/run", "b/run", "apart")
     titles = ["Side by side", "Evaluation: run", "Evaluation: run (2)", "Evaluation: apart"]
     assert [view["title"] for view in data["views"]] == titles
-    assert check_figures(data)["difference"] == 1
+    checked = check_figures(data)
+    assert (checked["difference"], checked["tokens ±%"]) == (1, 1)
     assert "not all sampled alike" in data["views"][0]["caveats"][0]
 
     shared = sorted({p.id for p in sums(12).problems} & {p.id for p in other.problems})

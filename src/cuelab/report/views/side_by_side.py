@@ -9,11 +9,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cuelab.core.wording import counted
-from cuelab.evaluation.scores import accuracies, agreements, estimate, paired_change, scored_in_all
+from cuelab.evaluation.scores import (
+    Estimate,
+    accuracies,
+    agreements,
+    estimate,
+    lengths,
+    paired_change,
+    relative_change,
+    scored_in_all,
+)
 from cuelab.report.blocks import Cell, Chart, OnPage, Point, Table, View
 from cuelab.report.context import OpenRuns
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import Figure, count, points, share
+from cuelab.report.figures import Figure, change, count, points, share
+from cuelab.report.parts.scores import TOKENS_CHANGE
 from cuelab.report.wording import describe_sampling, short_name
 from cuelab.runs.log import Record
 
@@ -56,6 +66,15 @@ def _groups(entries: Sequence[_Entry]) -> list[list[_Entry]]:
     return [group for group in groups if len({entry.run for entry in group}) > 1]
 
 
+def _in_percent(relative: Estimate, rollouts: RolloutSet) -> Figure:
+    if relative.mean is None:
+        return change(None)
+    interval = None
+    if relative.interval:
+        interval = (100 * relative.interval[0], 100 * relative.interval[1])
+    return change(100 * relative.mean, interval, rollouts, decimals=0)
+
+
 def _compared(entry: _Entry, baseline: _Entry, measure: str) -> dict[str, Figure]:
     problems = entry.shared_with(baseline)
     by_problem = accuracies if measure == "accuracy" else agreements
@@ -64,12 +83,17 @@ def _compared(entry: _Entry, baseline: _Entry, measure: str) -> dict[str, Figure
     ours = entry.rollouts(problems, beside=theirs)
     own = estimate(after)
     difference = paired_change(after, before)
-    return {
+    figures = {
         "problems": count(len(after)),
         measure: share(own.mean, own.interval, ours),
         "baseline": share(estimate(before).mean, rollouts=theirs),
         "difference": points(difference.mean, difference.interval, ours),
     }
+    own_lengths = lengths(entry.on(problems))
+    longer = relative_change(own_lengths, lengths(baseline.on(problems)))
+    figures["tokens"] = count(float(own_lengths.mean()), ours)
+    figures[TOKENS_CHANGE] = _in_percent(longer, ours)
+    return figures
 
 
 def _sampling(group: Sequence[_Entry], runs: OpenRuns) -> Table:
@@ -123,7 +147,10 @@ def _view(group: Sequence[_Entry], runs: OpenRuns) -> View:
         y=f"Difference in {measure}, in points",
         series={"difference": [Point(label, figure) for label, figure in differences.items()]},
     )
-    note = "Each row uses only the problems that it shares with the baseline."
+    note = (
+        "Each row uses only the problems that it shares with the baseline. Each model counts "
+        "tokens with its own tokenizer."
+    )
     sampling = _sampling(group, runs)
     caveats = []
     if len({row["sampling"] for row in sampling.rows}) > 1:

@@ -91,5 +91,9 @@ def test_the_command(capfd):
     ]
     trained = [{row["problem"] for row in stored(r.path)} for r in runs]
     assert trained[0] == trained[1] == trained[2]
+    [styles] = result["styles"]
+    labels = [stage["label"] for stage in styles["stages"]]
+    assert labels[:3] == ["before training", "step 0", "after training"]
+    assert {stage["shares"]["none"] for stage in styles["stages"]} == {1}  # a random model
     assert run(command) == 0
     assert "2 seeds" in capfd.readouterr().out

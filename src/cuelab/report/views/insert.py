@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cuelab.report.blocks import Block, Cell, Chart, OnPage, Point, Table, View
+from cuelab.report.blocks import Block, Cell, Chart, InTerminal, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import count, points, share
@@ -13,6 +13,7 @@ from cuelab.studies.cue_effects.result import Insertion, Insertions
 from cuelab.text.escapes import pasteable
 
 _NOTHING = "nothing"
+_PRINTED = ("place", "inserted", "accuracy", "gain", TOKENS_CHANGE, "revises")
 _NOTE = (
     "Each change is from inserting nothing after the same prefixes. Tokens are those after the "
     "place. A rule decides whether one of the next three sentences revises."
@@ -53,6 +54,12 @@ def _row(insertion: Insertion, rollouts: RolloutSet) -> dict[str, Cell]:
     }
 
 
+def _reach(result: Insertions) -> str:
+    controls = [insertion for insertion in result.insertions if not insertion.cue]
+    counts = ", ".join(f"{control.rollouts:,} {control.place}" for control in controls)
+    return f"Responses: {counts}."
+
+
 @view("insert")
 def insert(result: Insertions, context: Context) -> View:
     overall = cue_effects(result, context)
@@ -60,7 +67,11 @@ def insert(result: Insertions, context: Context) -> View:
         return overall
     pairs = _with_rollouts(result, context)
 
-    def charts() -> Iterator[Block]:
+    rows = [_row(insertion, rollouts) for insertion, rollouts in pairs]
+    title = "What follows each cue"
+
+    def on_page() -> Iterator[Block]:
+        yield Table(title, rows, note=_NOTE)
         series: dict[str, list[Point]] = {}
         for insertion, rollouts in pairs:
             accuracy = share(insertion.accuracy, insertion.interval, rollouts)
@@ -74,11 +85,14 @@ def insert(result: Insertions, context: Context) -> View:
             note="Each place has only the responses that reach it, so compare within a place.",
         )
 
-    rows = [_row(insertion, rollouts) for insertion, rollouts in pairs]
+    printed = [{name: row[name] for name in _PRINTED} for row in rows]
     return View(
         title=result.title,
         finding=result.message,
         caveats=result.notes,
-        blocks=[Table("What follows each cue", rows, note=_NOTE), OnPage(charts)],
+        blocks=[
+            InTerminal(Table(title, printed, note=f"{_reach(result)} {_NOTE}")),
+            OnPage(on_page),
+        ],
         held_out=overall.held_out,
     )

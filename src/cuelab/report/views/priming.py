@@ -3,15 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from cuelab.core.wording import counted
-from cuelab.report.blocks import Block, Cell, Chart, Note, OnPage, Point, Table, View
+from cuelab.report.blocks import Block, Cell, Chart, Finding, Note, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import number, points, share
+from cuelab.report.figures import Figure, count, number, points, share
 from cuelab.report.parts import curves
 from cuelab.report.registry import view
 from cuelab.report.wording import short_name
 from cuelab.runs import Run
-from cuelab.studies.priming.result import UNTRAINED, Priming
+from cuelab.studies.priming.result import (
+    NEVER_SHOWN,
+    REMOVED,
+    UNTRAINED,
+    Following,
+    Priming,
+    StyleShares,
+)
 
 _Sets = dict[tuple[str, str, str], RolloutSet]  # by task, trained and tested
 
@@ -109,6 +116,47 @@ def _training_blocks(result: Priming, context: Context) -> Iterator[Block]:
     yield from timelines
 
 
+def _style_rows(
+    prompt: str, column: str, groups: Sequence[StyleShares], context: Context
+) -> list[dict[str, Cell]]:
+    rows = []
+    for group in groups:
+        rollouts = context.cited(f"{prompt} / {group.label}", f"{prompt}, {group.label}")
+        row: dict[str, Cell] = {column: group.label, "problems": count(group.problems)}
+        for style, value in group.shares.items():
+            row[style] = share(value, group.intervals[style], rollouts)
+        rows.append(row)
+    return rows
+
+
+def _styles(following: Following, context: Context) -> Iterator[Block]:
+    prompt = following.prompt
+    stages = _style_rows(prompt, "when", following.stages, context)
+    note = (
+        "A response follows a style if it has three or more word pairs that only that example has. "
+        "The rows with steps are training's own rollouts, and the others are of held-out problems."
+    )
+    yield Finding(following.message)
+    yield Table(f"The style that responses follow under {prompt}", stages, note=note)
+    kinds = _style_rows(prompt, "kind of problem", following.kinds, context)
+    yield Table("After training, by kind of problem", kinds)
+
+    series: dict[str, list[Point]] = {}
+    for group, row in zip(following.stages, stages, strict=True):
+        for style in group.shares:
+            figure = row[style]
+            if isinstance(figure, Figure) and group.label not in (REMOVED, NEVER_SHOWN):
+                series.setdefault(style, []).append(Point(group.label, figure))
+    chart = Chart(
+        title=f"The style that responses follow, over training under {prompt}",
+        style="lines",
+        x="When",
+        y="Share of responses",
+        series=series,
+    )
+    yield OnPage(lambda: [chart])
+
+
 @view("prime")
 def priming(result: Priming, context: Context) -> View:
     sets = _cell_sets(result, context)
@@ -117,6 +165,8 @@ def priming(result: Priming, context: Context) -> View:
         blocks += [_contrasts(result, task, sets), _cells(result, task, sets)]
     if any(_is_puzzle(result, task) for task in result.problems):
         blocks.append(Note(curves.PROXIES))
+    for following in result.styles:
+        blocks += _styles(following, context)
 
     def on_page() -> Iterator[Block]:
         for task in result.problems:

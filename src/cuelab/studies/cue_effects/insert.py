@@ -21,7 +21,12 @@ from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.runs.log import Record
 from cuelab.studies.branching import Start, go_on
-from cuelab.studies.cue_effects.insertions import Arm, compare_arms, describe_insertions
+from cuelab.studies.cue_effects.insertions import (
+    Arm,
+    compare_arms,
+    cut_off_caution,
+    describe_insertions,
+)
 from cuelab.studies.cue_effects.places import AfterTokens, AtParagraph, Place, forced_start
 from cuelab.studies.cue_effects.result import Insertion, Insertions, Trial, trial
 from cuelab.studies.study import Study, subject
@@ -220,6 +225,7 @@ def insert_cue(
             insertions += compare_arms(control, cued, sampler.run, len(arms) * len(cues))
             for arm in (control, *cued):
                 study.cite(f"{arm.place} / {pasteable(arm.cue)}", arm.rollouts)
+        study.notes += cut_off_caution(insertions)
         if only_right:
             study.notes.append("After the start, the prefixes are those of right responses only.")
         result = Insertions(

@@ -28,6 +28,7 @@ from cuelab.text.revision import revisions
 
 _WITHIN = 3  # sentences
 _READ = 3000  # characters of a continuation, which hold those sentences
+_OFTEN_CUT_OFF = 0.1
 _MOST_NAMED = 3  # effects, in the message
 
 
@@ -114,6 +115,13 @@ def compare_arms(control: Arm, arms: Sequence[Arm], run: Run, comparisons: int) 
             )
         )
     return insertions
+
+
+def cut_off_caution(insertions: Sequence[Insertion]) -> list[str]:
+    most = max(insertion.capped for insertion in insertions)
+    if most < _OFTEN_CUT_OFF:
+        return []
+    return [f"Up to {most:.0%} of a row's responses were cut off. Raise --max-tokens."]
 
 
 def _places(insertions: Sequence[Insertion]) -> str:

@@ -31,14 +31,23 @@ def contrasts(
             a = right[task, *first]
             b = right[task, *second]
             low, high = seeded_interval(a - b, (-1.0, 1.0))
-            verdict: Verdict = (
-                "higher" if low > 0 else "lower" if high < 0 else "no detectable difference"
-            )
-            if low <= 0 <= high and max(a.mean(), b.mean()) < _FLOOR:
+            verdict: Verdict = "no detectable difference"
+            if low > 0:
+                verdict = "higher"
+            elif high < 0:
+                verdict = "lower"
+            elif max(a.mean(), b.mean()) < _FLOOR:
                 verdict = "floor"
-            found.append(
-                Contrast(question, task, first, second, float((a - b).mean()), (low, high), verdict)
+            contrast = Contrast(
+                question=question,
+                task=task,
+                first=first,
+                second=second,
+                difference=float((a - b).mean()),
+                interval=(low, high),
+                verdict=verdict,
             )
+            found.append(contrast)
     return found
 
 
@@ -50,9 +59,14 @@ def summary(found: Sequence[Contrast], seeds: int) -> str:
         figures = in_points(contrast.difference, contrast.interval)
         against = "training zero-shot" if primed else "no training"
         said = f"Training under {contrast.first[0]}, against {against}"
-        floor = f"{said}: both are under {_FLOOR:.0%}, a floor that says nothing about priming."
+        if contrast.verdict == "floor":
+            lines.append(
+                f"{said}: both are under {_FLOOR:.0%}, a floor that says nothing about priming."
+            )
+        else:
+            lines.append(f"{said}: {contrast.verdict}, {figures}.")
+    if seeds == 1:
         lines.append(
-            floor if contrast.verdict == "floor" else f"{said}: {contrast.verdict}, {figures}."
+            "This is a one-seed result: the intervals leave out how training varies between runs."
         )
-    caveat = "This is a one-seed result: the intervals leave out how training varies between runs."
-    return " ".join([*lines, *[caveat] * (seeds == 1)])
+    return " ".join(lines)

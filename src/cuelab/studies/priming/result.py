@@ -9,6 +9,9 @@ from cuelab.core.types import Result
 UNTRAINED = "untrained"
 ZERO_SHOT = "zero-shot"
 INSTRUCTION = "instruction"
+# The labels of responses to a prompt with no examples, after training with them and before it.
+REMOVED = "after, with no examples"
+NEVER_SHOWN = "before, with no examples"
 Verdict = Literal["higher", "lower", "no detectable difference", "floor"]
 
 
@@ -39,6 +42,26 @@ class Contrast:
     verdict: Verdict
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StyleShares:
+    """Of some responses, the share that follows each style, several of them, or none."""
+
+    label: str
+    problems: int
+    shares: dict[str, float]
+    intervals: dict[str, Interval]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Following:
+    """The styles that responses follow under one prompt of several examples."""
+
+    prompt: str
+    stages: list[StyleShares]  # before, during and after training
+    kinds: list[StyleShares]  # after training, by task and kind of problem
+    message: str
+
+
 @dataclass(frozen=True)
 class Priming(Result):
     """Accuracy by training prompt and test prompt, and the paired differences between them."""
@@ -53,3 +76,4 @@ class Priming(Result):
     notes: list[str]
     run: str
     kinds: dict[str, str] = field(default_factory=dict)  # of answer, by task
+    styles: list[Following] = field(default_factory=list)

@@ -21,7 +21,16 @@ from cuelab.evaluation.seen import history_in
 from cuelab.evaluation.tasks import TaskArgument, TaskLike, load_task
 from cuelab.runs import Run
 from cuelab.studies.priming.contrasts import Key, contrasts, summary
-from cuelab.studies.priming.result import INSTRUCTION, UNTRAINED, ZERO_SHOT, Cell, Priming
+from cuelab.studies.priming.following import KindOf, follow_styles, kinds_by
+from cuelab.studies.priming.result import (
+    INSTRUCTION,
+    UNTRAINED,
+    ZERO_SHOT,
+    Cell,
+    Following,
+    Priming,
+)
+from cuelab.studies.priming.styles import Styles, solutions_by_style
 from cuelab.studies.study import Study, subject
 from cuelab.tasks import Task
 from cuelab.tasks.examples import load_examples
@@ -49,6 +58,7 @@ class _Plan:
     tasks: list[Task]
     test_problems: int | None
     seeds: range
+    kind_of: KindOf
 
 
 def _prompt(name: str, recipe: TrainSettings, instruction: str) -> Condition:
@@ -147,6 +157,38 @@ def _accuracies(results: dict[Key, list[Rollouts]], task: str) -> dict[Key, Arra
     return dict(zip(keys, scored_in_all(*arrays), strict=True))
 
 
+def _styles(
+    study: Study,
+    plan: _Plan,
+    trainings: dict[str, list[Training]],
+    results: dict[Key, list[Rollouts]],
+) -> list[Following]:
+    """For each prompt that has several examples."""
+    found = []
+    for name, prompt in plan.prompts.items():
+        solutions = solutions_by_style(list(map(str, prompt.examples or ())))
+        if len(solutions) < 2:
+            continue
+        styles = Styles(solutions)
+        if styles.alike:
+            study.notes.append(
+                f"{name}: the wording of {' and '.join(styles.alike)} is too like another "
+                "example's to tell which of them a response follows."
+            )
+            continue
+        following = follow_styles(
+            study,
+            name,
+            styles,
+            tasks=plan.tasks,
+            trainings=[Run(done.run) for done in trainings[name]],
+            results=results,
+            kind_of=plan.kind_of,
+        )
+        found.append(following)
+    return found
+
+
 def _analyse(
     study: Study,
     plan: _Plan,
@@ -174,6 +216,7 @@ def _analyse(
         )
         cells.append(cell)
     found = contrasts(right, [task.name for task in plan.tasks], list(plan.prompts))
+    styles = _styles(study, plan, trainings, results)
     return Priming(
         model=plan.model,
         seeds=len(plan.seeds),
@@ -185,6 +228,7 @@ def _analyse(
         notes=study.all_notes(),
         run=str(study.folder),
         kinds={task.name: task.kind for task in plan.tasks},
+        styles=styles,
     )
 
 
@@ -213,6 +257,7 @@ def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for 
     prompts: Annotated[Sequence[str], Option("--prompt")] = PROMPTS,
     *,
     transfer: TaskLike | Sequence[TaskLike] = (),
+    by: str | None = None,
     seeds: int = 1,
     test_rollouts: int = 4,
     instruction: str | None = None,
@@ -228,6 +273,8 @@ def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for 
             (propose-verify, answer-only, backwards, flawed, or a file). Join several examples with
             +. Repeatable.
         transfer: Another task to test on. Repeatable.
+        by: A column of the task that gives each problem's kind. A prompt of several examples
+            reports which of them the responses follow, for each kind.
         seeds: How many times to repeat each training, each with another seed.
         test_rollouts: Rollouts of each test problem.
         instruction: What the instruction prompt adds to the system message. By default it asks
@@ -242,14 +289,16 @@ def study_priming(  # type: ignore[misc]  # its own `instruction` stands in for 
     name, engine_settings = model_folder(model, EngineSettings.take(options))
     others: Any = transfer if isinstance(transfer, Sequence) else [transfer]
     conditions = [_prompt(prompt, recipe, instruction or SEARCH) for prompt in listed(prompts)]
+    tasks = list(map(load_task, [task, *listed(others)]))
     plan = _Plan(
         model=name,
         engine_settings=engine_settings,
         recipe=recipe,
         prompts={condition.name: condition for condition in conditions},
-        tasks=list(map(load_task, [task, *listed(others)])),
+        tasks=tasks,
         test_problems=recipe.test_problems,
         seeds=range(recipe.seed, recipe.seed + seeds),
+        kind_of=kinds_by(by, tasks[0]),
     )
     _check(plan, listed(prompts))
 

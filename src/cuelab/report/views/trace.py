@@ -60,10 +60,7 @@ def _shifts(result: Trace) -> Table:
     return Table(
         "Each source's share of the responses' nearest neighbours",
         rows,
-        note=(
-            "The last column compares the cue with whichever control gives that source the most: "
-            f"{', '.join(map(cue_name, result.controls))}."
-        ),
+        note=f"The controls are {', '.join(map(cue_name, result.controls))}, averaged.",
         most_printed=_SOURCES_PRINTED,
     )
 

@@ -30,16 +30,14 @@ def rank_sources(
     groups = sources_of_states(bank, names)
     baseline = shifts.mean_shares(neighbours.baseline, groups, len(names))  # [P, S]
     cued = shifts.mean_shares(neighbours.cued, groups, len(names))
-    controls = {}
-    for text, matches in neighbours.controls.items():
-        controls[text] = shifts.mean_shares(matches, groups, len(names))
+    by_control = [shifts.mean_shares(each, groups, len(names)) for each in neighbours.controls]
+    controls = np.mean(by_control, axis=0)
 
     sources = []
     for number, name in enumerate(names):
         after = cued[:, number]
         before = baseline[:, number]
-        others = {text: shares[:, number] for text, shares in controls.items()}
-        closest, control = max(others.items(), key=lambda pair: pair[1].mean())
+        control = controls[:, number]
         sources.append(
             TracedSource(
                 name=name,
@@ -47,10 +45,10 @@ def rank_sources(
                 interval=stats.gain_interval(after, before),
                 share=float(after.mean()),
                 baseline_share=float(before.mean()),
-                control=closest,
+                control_share=float(control.mean()),
                 control_shift=float((after - control).mean()),
                 control_interval=stats.gain_interval(after, control),
-                established=shifts.is_established(after, before, [*others.values()], len(names)),
+                established=shifts.is_established(after, before, control, len(names)),
                 documents=survey.sources[name].documents,
                 states=int((groups == number).sum()),
                 uses=describe_uses(survey, name, opening or ""),
@@ -94,7 +92,7 @@ def _why_none_is_named(sources: Sequence[TracedSource], opening: str | None) -> 
         return f"{moves}, but {opening!r} is not shown to open texts there more than elsewhere."
     largest = f"Its largest shift is toward {top.name}, by {shift}"
     if top.shift >= shifts.LEAST_SHIFT and top.interval[0] > 0 >= top.control_interval[0]:
-        return f"{largest}, which is not shown to exceed that of {pasteable(top.control)}."
+        return f"{largest}, which is not shown to exceed that of the control openings."
     return f"{largest}, which is too small or too uncertain."
 
 

@@ -56,10 +56,9 @@ class TracedSource:
 
     Attributes:
         shift: Its `share` after the cue, less its `baseline_share` with no cue.
-        control: The control opening after which this source's share is largest.
-        control_shift: Its share after the cue, less its share after that control.
-        established: The shift is at least 0.03, and lies above 0 against no cue and against every
-            control, by intervals that are corrected for the number of sources.
+        control_shift: Its `share`, less its `control_share`, which is the mean over the controls.
+        established: The shift is at least 0.03, and lies above 0 against no cue and against the
+            controls, by intervals that are corrected for the number of sources.
         documents: In the whole corpus.
         states: In the bank.
     """
@@ -69,7 +68,7 @@ class TracedSource:
     interval: Interval
     share: float
     baseline_share: float
-    control: str
+    control_share: float
     control_shift: float
     control_interval: Interval
     established: bool

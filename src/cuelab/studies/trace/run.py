@@ -160,9 +160,7 @@ def _sample_and_match(study: Study, plan: _Plan, bank: Bank) -> shifts.Neighbour
     size = evaluation.rollouts
     groups = [matches[start : start + size] for start in range(0, len(matches), size)]
     baseline, cued, *controls = [groups[first :: len(tables)] for first in range(len(tables))]
-    return shifts.Neighbours(
-        baseline=baseline, cued=cued, controls=dict(zip(plan.controls, controls, strict=True))
-    )
+    return shifts.Neighbours(baseline=baseline, cued=cued, controls=controls)
 
 
 def _analyse(

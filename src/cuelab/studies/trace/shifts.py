@@ -1,8 +1,8 @@
 """Which source a cue moves responses toward, for how long, and toward which documents.
 
 The statistic is the cue paper's: a source's share of the nearest neighbours after the cue, less its
-share with no cue. Forcing any word at all also moves a response, so the cue is compared with
-control openings too. Every comparison is paired by problem.
+share with no cue. Forcing any word at all also moves a response, so the cue is compared with the
+mean of some control openings too. Every comparison is paired by problem.
 """
 
 from collections.abc import Sequence
@@ -28,11 +28,11 @@ ByProblem = Sequence[Sequence[Matches]]  # [P][G]
 
 @dataclass(frozen=True, kw_only=True)
 class Neighbours:
-    """The matches of every condition's responses. `controls` are keyed by their text."""
+    """The matches of every condition's responses."""
 
     baseline: ByProblem
     cued: ByProblem
-    controls: dict[str, ByProblem]
+    controls: Sequence[ByProblem]
 
 
 def mean_shares(by_problem: ByProblem, groups: Array, count: int) -> Array:  # [P, count]
@@ -49,16 +49,16 @@ def mean_shares(by_problem: ByProblem, groups: Array, count: int) -> Array:  # [
     return shares
 
 
-def is_established(cued: Array, baseline: Array, controls: Sequence[Array], sources: int) -> bool:
-    """Whether one source's shares [P] are higher after the cue than under every other condition.
+def is_established(cued: Array, baseline: Array, control: Array, sources: int) -> bool:
+    """Whether one source's shares [P] are higher after the cue than with none and after a control.
 
-    Any of the sources could have passed, so the level has Bonferroni's correction for them. All the
+    Any of the sources could have passed, so the level has Bonferroni's correction for them. Both
     comparisons must pass, which needs no further correction.
     """
     if (cued - baseline).mean() < LEAST_SHIFT:
         return False
     level = 1 - 0.05 / sources
-    return all(stats.gain_interval(cued, other, level)[0] > 0 for other in (baseline, *controls))
+    return all(stats.gain_interval(cued, other, level)[0] > 0 for other in (baseline, control))
 
 
 def _share_in_window(responses: Sequence[Matches], window: int, in_source: Array) -> float:

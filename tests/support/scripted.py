@@ -94,3 +94,15 @@ class PromptedEngine(ScriptedEngine):
 def truth_of(prompt):
     """Of the last of `sums` in a prompt."""
     return int(re.findall(r"What is (\d+)", prompt)[-1]) + 100
+
+
+class ThinkingEngine(PromptedEngine):
+    """`script(prompt, response so far, rng)` writes the rest, so it can go on from forced text."""
+
+    def complete(self, request, sampling):
+        self.info.check(request)
+        self.requests.append(request)
+        prompt, so_far = map(self.tokenizer.decode, (request.prompt, request.resumed))
+        rest = self.script(prompt, so_far, random.Random(request.seed))
+        stops = Stops(self.tokenizer, self.info.end_ids, sampling)
+        return stops.settle(request, [*self.tokenizer.encode(rest), 0])

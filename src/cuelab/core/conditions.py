@@ -144,6 +144,10 @@ class Condition:
     def controls_thinking(self) -> bool:
         return self.think_budget is not None or bool(self.think_longer)
 
+    @property
+    def has_controls(self) -> bool:
+        return bool(self.ban) or self.controls_thinking
+
     def without_controls(self) -> "Condition":
         return replace(self, name="", ban=None, think_budget=None, think_longer=None, id="")
 

@@ -45,7 +45,8 @@ class EngineInfo:
         if not self.bans:
             raise CuelabError(
                 f"The {self.engine} engine cannot mask tokens at each step, which --ban needs. "
-                "Use --engine embedded or --engine vllm."
+                "The embedded engine can, and so can vLLM in this process, without speculative "
+                "decoding or logits processors of your own."
             )
 
     def check(self, request: Request) -> None:

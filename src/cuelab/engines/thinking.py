@@ -35,6 +35,14 @@ class _Thought:
     before_close: str = ""  # what that first token holds before the delimiter
 
 
+def _ids_before_a_word(text: str, tokenizer: Tokenizer) -> tuple[int, ...]:
+    """Some tokenizers split a blank line in two when a word follows, and a model knows it so."""
+    before_word = tokenizer.encode_continuation(text + "A")[:-1]
+    if tokenizer.decode_continuation(before_word) == text:
+        return before_word
+    return tokenizer.encode_continuation(text)
+
+
 class _ControlledRollout:
     """The tokens so far of a request that has a `ThinkingControl`."""
 
@@ -80,7 +88,7 @@ class _ControlledRollout:
 
     def _force(self, text: str, *, at: int) -> None:
         """Forced tokens are never split by a pause, so only the rollout's room can cut them."""
-        ids = self._tokenizer.encode_continuation(text)[: self._control.room - at]
+        ids = _ids_before_a_word(text, self._tokenizer)[: self._control.room - at]
         self._tokens[at:] = ids
         self._logprobs[at:] = [0.0] * len(ids)
         self._forced.append((at, at + len(ids)))

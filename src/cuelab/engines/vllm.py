@@ -19,6 +19,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Completion, Request, Sampling
 from cuelab.engines import adapters
+from cuelab.engines.bans import VLLM_PROCESSOR, ban_argument, require_ban_kept
 from cuelab.engines.internals.vllm_internals import EngineLoop, final_output_only, gpu_capacity
 from cuelab.engines.protocol import Ids
 from cuelab.engines.room import DoesNotFit
@@ -100,6 +101,10 @@ class VllmEngine:
         self._arguments.update(_FIXED_ARGUMENTS)
         if source.adapter:
             self._arguments.update(enable_lora=True, max_lora_rank=lora_rank(source))
+        # vLLM takes no logits processor with speculative decoding, and a user's own replace ours.
+        bans = not any(re.match("speculative_|spec_|logits_processors", name) for name in arguments)
+        if bans:
+            self._arguments["logits_processors"] = [VLLM_PROCESSOR]
         self._arguments.update(arguments)
         if training:
             self._arguments["logprobs_mode"] = "processed_logprobs"
@@ -114,6 +119,7 @@ class VllmEngine:
             context=context,
             accelerated=True,
             queues_ahead=True,
+            bans=bans,
         )
         self._expected_tokens = 0
         self._length = 0  # the `max_model_len` of the vLLM that is running
@@ -261,6 +267,7 @@ class VllmEngine:
                 detokenize=bool(stops.strings),
                 skip_special_tokens=False,
                 logprobs=0 if request.logprobs else None,  # 0 asks for the sampled token's alone
+                extra_args=ban_argument(request),
                 **final_output_only(),
             )
         token_ids = [*request.prompt, *request.resumed]
@@ -293,6 +300,7 @@ class VllmEngine:
                     if output.finish_reason not in ("stop", "length"):
                         raise CuelabError(f"vLLM ended a rollout with {output.finish_reason!r}.")
                     finished = running.pop(output.request_id)
+                    require_ban_kept(finished.request, output.token_ids, engine="vLLM")
                     logprobs = (*finished.logprobs, *output.logprobs)
                     result = stops.settle(finished.request, output.token_ids)
                     if isinstance(result, Request):  # vLLM stopped early, so ask for the rest

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from cuelab.core.conditions import Condition
 from cuelab.core.hashing import seed_of
-from cuelab.core.types import Finish, Problem, Request, Rollout, Sampling, Spans, ThinkingControl
+from cuelab.core.types import (
+    Finish,
+    Problem,
+    Request,
+    Rollout,
+    Sampling,
+    Spans,
+    ThinkingControl,
+    TokenMask,
+)
 from cuelab.engines import EngineInfo
 from cuelab.engines.stops import Stops
 from cuelab.evaluation.prompts import Prompter
@@ -80,6 +89,12 @@ class CellMaker:
         forms = sorted(FORMATS, key=lambda form: form.opens not in template)
         return tuple(form.closes for form in forms)
 
+    def ban(self, condition: Condition) -> TokenMask | None:
+        if not condition.ban:
+            return None
+        self.info.require_bans()
+        return word_ban(condition.ban, self.prompter.tokenizer)
+
     def room(self, prompt: Sequence[int]) -> int:
         """The most tokens in a rollout after this prompt."""
         return min(self.limit, self.info.context - len(prompt))
@@ -98,10 +113,6 @@ class CellMaker:
         prompt = self.prompter.ids(cell.problem, condition)
         if not self.info.resumes:
             cap = None  # the sampler cuts the whole rollout back to its cap
-        ban = None
-        if condition.ban:
-            self.info.require_bans()
-            ban = word_ban(condition.ban, self.prompter.tokenizer)
         thinking = None
         if condition.controls_thinking:
             opened = opened_by(self.prompter.text(cell.problem, condition))
@@ -119,7 +130,7 @@ class CellMaker:
             resumed=resumed,
             tag=cell,
             logprobs=logprobs,
-            ban=ban,
+            ban=self.ban(condition),
             thinking=thinking,
             forced=forced,
         )

@@ -115,11 +115,7 @@ def plan_evaluation(
     if (total := len(chosen) * len(conditions) * rollouts) > MOST_ROLLOUTS:
         raise CuelabError(f"{total:,} rollouts are over the limit of {MOST_ROLLOUTS:,} for a run.")
     for condition in conditions:
-        if (condition.think_budget or 0) >= experiment.limit:
-            raise CuelabError(
-                f"--think-budget {condition.think_budget} leaves no room to answer in "
-                f"{experiment.limit:,} tokens. Raise --max-tokens."
-            )
+        experiment.check_budget(condition)
         experiment.notes += experiment.prompter.cautions(chosen[0], condition)
     return EvaluationPlan(experiment, chosen, conditions, rollouts)
 
@@ -180,9 +176,23 @@ def experiment_after(
             "eval", engine, [task], settings, gpu_limit=GPU_LIMIT, suffix=suffix
         )
         trained = experiment.history.condition
-        if trained is not None and trained.cue and settings.prompt == Condition():
-            return experiment, [Condition(cue=trained.cue, cue_ids=trained.cue_ids)]
-        return experiment, []
+        if trained is None or settings.prompt != Condition():
+            return experiment, []
+        if not (trained.cue or trained.has_controls):
+            return experiment, []
+        as_trained = Condition(
+            cue=trained.cue,
+            cue_ids=trained.cue_ids,
+            ban=trained.ban,
+            think_budget=trained.think_budget,
+            think_longer=trained.think_longer,
+        )
+        if (trained.ban and not engine.info.bans) or (
+            trained.think_budget or 0
+        ) >= experiment.limit:
+            experiment.notes.append("The ban or budget of training cannot be applied in this run.")
+            as_trained = as_trained.without_controls()
+        return experiment, [as_trained]
 
     winner = read_search(search, engine.tokenizer)
     experiment = Experiment(

@@ -117,7 +117,7 @@ class Experiment:
         context = self.info.context
         self.limit = settings.max_tokens or min(usual, max(context - 1024, context // 2))
         if inherited is None and self.history.condition is not None:
-            inherited = self.history.condition.without_cue()
+            inherited = self.history.condition.without_cue().without_controls()
             which = "the one" if settings.prompt == Condition() else "not the one"
             self.notes.append(f"The prompt is {which} that the model was trained under.")
         self._inherited = inherited
@@ -332,6 +332,13 @@ class Experiment:
             for condition in by_prompt.values()
         ]
         return max(lengths, key=lambda pair: pair[0])
+
+    def check_budget(self, condition: Condition) -> None:
+        if (condition.think_budget or 0) >= self.limit:
+            raise CuelabError(
+                f"--think-budget {condition.think_budget} leaves no room to answer in "
+                f"{self.limit:,} tokens. Raise --max-tokens."
+            )
 
     def check_room(self, problems: Sequence[Problem], conditions: Sequence[Condition]) -> None:
         length, problem = self.longest_prompt(problems, conditions)

@@ -91,8 +91,8 @@ def _opens_thinking(condition: Condition, tokenizer: Tokenizer) -> bool | None:
     if not header:
         return None
     cue = (condition.cue or "").lstrip()
-    first_token = tokenizer.decode_continuation(tokenizer.encode_continuation(header.lstrip())[:1])
-    if first_opening(cue) or (len(first_token) > 2 and cue.startswith(first_token)):
+    first_tag = re.match(r"\s*(<[^<>]+>)", header)
+    if first_opening(cue) or (first_tag and cue.startswith(first_tag[1])):
         return False
     return condition.open_thinking is not False
 

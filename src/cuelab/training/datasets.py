@@ -23,7 +23,7 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import prompt_fingerprints
 from cuelab.io.files import PathLike
 from cuelab.tasks.templates import solution_gap
-from cuelab.text.thinking import opened_by, split_thinking
+from cuelab.text.thinking import closes_thinking, first_opening, opened_by, split_thinking
 from cuelab.traces.responses import Fields, Responses
 from cuelab.traces.sources import open_source
 from cuelab.training.packing import Item
@@ -133,10 +133,17 @@ class Traces:
             continues = forced or text.startswith((" ", "\n", ".\n"))  # as a base model wrote it
             if not continues:
                 text = solution_gap(condition.loaded_template) + text
-            cued = experiment.condition(condition, cue=text[:forced], cue_ids=None)
+            # A trace with only the end of its thinking, or cut off before it, began inside it.
+            begins_inside = first_opening(text) is None and (closes_thinking(text) or not ended)
+            cued = experiment.condition(
+                condition, cue=text[:forced], cue_ids=None, open_thinking=begins_inside
+            )
             prompt = experiment.prompter.ids(problem, cued)
-            if opened := opened_by(experiment.prompter.text(problem, cued)):
-                text = text.removeprefix(opened)  # which the chat template has written
+            prompt_text = experiment.prompter.text(problem, cued)
+            opened = opened_by(prompt_text)
+            if opened and not forced and text.startswith(opened):
+                spacing = prompt_text.rpartition(opened)[2]
+                text = text.removeprefix(opened).removeprefix(spacing)  # the template wrote these
             room = experiment.info.context - len(prompt)
             if room <= 0:
                 raise CuelabError(

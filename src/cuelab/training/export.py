@@ -132,6 +132,11 @@ def export(  # type: ignore[misc]  # its own `out` stands in for the settings'
     engine = without_weights(model, EngineSettings.take(options))
     experiment = Experiment("export", engine, [loaded], replace(recipe, out=folder), gpu_limit=1)
     mix = ConditionMix(experiment, recipe)
+    if any(condition.has_controls for condition in mix.all()):
+        raise CuelabError(
+            "A ban, a thinking budget and longer thinking act while a rollout is sampled, so "
+            "exported prompts cannot carry them. Leave them out, or use `cuelab train`."
+        )
     train, test = split(experiment, loaded, mix.given, recipe.test_problems)
     test = without_seen(test, experiment.history.problems)
 

@@ -12,6 +12,7 @@ from cuelab.core.conditions import Condition
 from cuelab.core.hashing import seed_of
 from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Grade, Problem, Rollout
+from cuelab.engines.thinking import sample_with_controls
 from cuelab.evaluation.cells import Cell
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.recorder import RolloutGrader, with_grade
@@ -104,7 +105,7 @@ class Grpo:
             requests[maker.sampling(cell.condition)].append(maker.request(cell, logprobs=True))
         done: list[Completion] = []
         for sampling, group in requests.items():
-            done += self.actor.engine.sample(group, sampling)
+            done += sample_with_controls(self.actor.engine, group, sampling)
         return sorted(done, key=lambda completion: completion.request.tag.sample)
 
     def _reward(self, completion: Completion, rollout: Rollout, grade: Grade) -> float | None:
@@ -121,7 +122,9 @@ class Grpo:
 
     def _score(self, completions: list[Completion], step: int) -> list[Sampled]:
         maker = self.experiment.maker
-        rollouts = [maker.rollout(c.request.tag, c.token_ids, c.finish) for c in completions]
+        rollouts = [
+            maker.rollout(c.request.tag, c.token_ids, c.finish, c.forced) for c in completions
+        ]
         scored = []
         for completion, rollout, grade in zip(
             completions, rollouts, self._grader.grades(rollouts), strict=True
@@ -130,6 +133,11 @@ class Grpo:
             rollout = replace(with_grade(rollout, grade), checkpoint=step, reward=reward)
             scored.append(Sampled(rollout, completion.request.prompt, completion.logprobs))
         return scored
+
+    def _item(self, sampled: Sampled) -> Item:
+        rollout = sampled.rollout
+        ban = self.experiment.maker.ban(self._grader.conditions[rollout.condition])
+        return Item(sampled.prompt, rollout.token_ids, ban=ban, forced=rollout.forced)
 
     def _cue_probabilities(self, slots: list[Slot]) -> dict[str, float]:
         """The chance that the policy opens with each forced or watched cue, on these prompts."""
@@ -183,7 +191,7 @@ class Grpo:
         rewards = np.array([rollout.reward for rollout in rollouts], float).reshape(shape)
         capped = np.array([rollout.finish == "length" for rollout in rollouts]).reshape(shape)
         batch = update.Batch(
-            items=[Item(entry.prompt, entry.rollout.token_ids) for entry in sampled],
+            items=[self._item(entry) for entry in sampled],
             rewards=_with_missing_at_the_mean(rewards),
             masked=capped & (recipe.cut_off == "mask"),
             sampled=[entry.logprobs for entry in sampled],

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from cuelab.engines.internals.torch_internals import check_replaced_forwards, replaced_forwards
+from cuelab.training.masks import TargetMasks
 
 # Takes some tokens' log-probabilities and their place among all the tokens. Returns their loss.
 Loss = Callable[[Tensor, slice], Tensor]
@@ -87,12 +88,18 @@ class ChunkedHead:
         vocabulary = len(self._module.weight)
         self._chunk_size = max(16, chunk_logits(model.device) // vocabulary)
 
-    def _logprobs(self, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    def _logprobs(
+        self, hidden: Tensor, targets: Tensor, temperature: float, masks: TargetMasks | None
+    ) -> Tensor:
         logits = self._project(hidden)  # [T, V]
-        if not self._soft_cap:
-            return _TargetLogprobs.apply(logits, targets, self._logit_scale / temperature)
-        capped = (logits.float() * (self._logit_scale / self._soft_cap)).tanh() * self._soft_cap
-        return _TargetLogprobs.apply(capped, targets, 1 / temperature)
+        scale = self._logit_scale
+        if self._soft_cap:
+            logits = (logits.float() * (scale / self._soft_cap)).tanh() * self._soft_cap
+            scale = 1.0
+        if masks is None:
+            return _TargetLogprobs.apply(logits, targets, scale / temperature)
+        masks.mask_logits(logits)
+        return masks.without_forced(_TargetLogprobs.apply(logits, targets, scale / temperature))
 
     def __call__(
         self,
@@ -102,6 +109,7 @@ class ChunkedHead:
         first_target: int,
         temperature: float,
         loss: Loss | None,
+        masks: TargetMasks | None = None,
     ) -> HeadOutput:
         hidden = hidden[0, hidden.shape[1] - len(targets) :]  # [T, H]
         parameters = []
@@ -116,7 +124,8 @@ class ChunkedHead:
         for start in range(0, len(targets), self._chunk_size):
             end = min(start + self._chunk_size, len(targets))
             chunk = hidden[start:end].detach().requires_grad_(loss is not None)
-            chunk_logprobs = self._logprobs(chunk, targets[start:end], temperature)
+            chunk_masks = None if masks is None else masks[start:end]
+            chunk_logprobs = self._logprobs(chunk, targets[start:end], temperature, chunk_masks)
             logprobs.append(chunk_logprobs.detach())
             if loss:
                 chunk_loss = loss(chunk_logprobs, slice(first_target + start, first_target + end))

@@ -17,6 +17,7 @@ from cuelab.engines.load import EngineSettings, engine_kind, open_model, release
 from cuelab.engines.memory import available_bytes, model_without_weights
 from cuelab.engines.source import find_model
 from cuelab.engines.vllm import gpus_per_model
+from cuelab.evaluation.condition_files import load_conditions
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import without_seen
 from cuelab.grading.maths.grader import MathsGrader
@@ -115,11 +116,12 @@ class TrainingJob:
 
     def _untrained(self, test: list[Problem], seen: frozenset[str]) -> list[Problem]:
         """Without those that an earlier stage, or this one's traces, hold."""
-        kept = without_seen(test, seen | self.experiment.history.problems)
+        chosen_on = (name for c in load_conditions(self._recipe.conditions) for name in c.chosen_on)
+        kept = without_seen(test, seen.union(chosen_on) | self.experiment.history.problems)
         if len(kept) < len(test):
             self.experiment.notes.append(
                 f"{len(test) - len(kept)} of the {len(test)} held-out problems are not scored, "
-                "because the model is trained on them."
+                "because the model is trained on them, or its condition was chosen on them."
             )
         return kept
 
@@ -129,6 +131,12 @@ class TrainingJob:
         problems = experiment.task.problems
         for condition in conditions:
             experiment.notes += experiment.prompter.cautions(problems[0], condition)
+            if self._dataset and condition.has_controls:
+                raise CuelabError(
+                    "--ban, --think-budget and --think-longer are for GRPO. With --sft or --corpus "
+                    "nothing is sampled."
+                )
+            experiment.check_budget(condition)
             if (condition.temperature, condition.top_p) != (None, None):
                 raise CuelabError(
                     "In training, a condition cannot set its own temperature or top-p."

@@ -43,6 +43,17 @@ class TrainSettings(RunSettings):
         "The length limit of a rollout. The default is 256 tokens on a CPU, and 1,024 on a GPU.",
     )
     instruction: str | None = setting(None, "A line to add after the problem.")
+    ban: str | Sequence[str] = setting(
+        (),
+        "Words that rollouts may never hold, with commas between them, or `markers`. The loss "
+        "uses the same mask.",
+    )
+    think_budget: int | None = setting(
+        None, "Close the thinking after this many tokens. The forced tokens get no loss."
+    )
+    think_longer: int | None = setting(
+        None, 'Replace the end of the thinking with "Wait", up to this often. It gets no loss.'
+    )
     conditions: Conditions = setting(
         (),
         "A file of conditions to train under, such as a search's. Each problem gets one at random.",
@@ -141,7 +152,7 @@ class TrainSettings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("cue", "watch", "log_with"):
+        for name in ("cue", "ban", "watch", "log_with"):
             object.__setattr__(self, name, tuple(listed(getattr(self, name))))
         if isinstance(self.reward, str) and not names_code(self.reward):
             require_choice("--reward", self.reward, ("task", "random", "file.py:function"))
@@ -171,7 +182,13 @@ class TrainSettings(RunSettings):
 
     @property
     def prompt(self) -> Condition:
-        return replace(super().prompt, instruction=self.instruction)
+        return replace(
+            super().prompt,
+            instruction=self.instruction,
+            ban=tuple(self.ban) or None,
+            think_budget=self.think_budget,
+            think_longer=self.think_longer,
+        )
 
     @property
     def run_settings(self) -> RunSettings:
@@ -199,13 +216,17 @@ class TrainSettings(RunSettings):
         function = self.reward_function()
         reward = f"function {code_digest(function)}" if function else self.reward
         shared = [entry.name for entry in fields(RunSettings)]
-        return identity_of(self, without=[*shared, "instruction"], reward=reward)
+        in_the_prompt = ["instruction", "ban", "think_budget", "think_longer"]
+        return identity_of(self, without=[*shared, *in_the_prompt], reward=reward)
 
 
 class TrainOptions(RunOptions, total=False):
     """The fields of `TrainSettings` and `EngineSettings`, as keyword arguments."""
 
     instruction: str | None
+    ban: str | Sequence[str]
+    think_budget: int | None
+    think_longer: int | None
     conditions: Conditions
     cue: str | Sequence[str]
     cued_share: float

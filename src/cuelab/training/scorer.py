@@ -27,6 +27,7 @@ from cuelab.engines.internals.torch_internals import (
 from cuelab.training import packing
 from cuelab.training.attention import KVCache, TreeAttention, tree_attention, uses_matmul_attention
 from cuelab.training.head import ChunkedHead, Loss, replaced_head
+from cuelab.training.masks import TargetMasks
 from cuelab.training.packing import Item, Pass, Round, Segment
 
 
@@ -181,6 +182,7 @@ class Scorer:
                 first_target=forward_pass.first_target,
                 temperature=temperature,
                 loss=loss,
+                masks=TargetMasks.of(forward_pass.items),
             )
             head_outputs.append(output)
             return output.surrogate

@@ -15,6 +15,7 @@ from torch import Tensor
 from cuelab.core.stats import Array
 from cuelab.training import objective
 from cuelab.training.distributed import Distributed
+from cuelab.training.masks import is_forced
 from cuelab.training.packing import Item
 from cuelab.training.policy import Policy
 from cuelab.training.recipe import TrainSettings
@@ -51,7 +52,8 @@ def prepare(
     device = policy.model.device
     lengths = np.array([len(item.completion) for item in batch.items])  # [P * G]
     advantages = objective.advantages(batch.rewards, recipe.scale).ravel()  # [P * G]
-    trained_lengths = np.where(batch.masked.ravel(), 0, lengths)
+    forced_lengths = np.array([is_forced([item]).sum() for item in batch.items])
+    trained_lengths = np.where(batch.masked.ravel(), 0, lengths - forced_lengths)
     weights = objective.token_weights(trained_lengths, recipe.normalise, cap)  # [P * G]
     if recipe.normalise != "none":
         weights *= recipe.updates  # each update sees only its share of the batch
@@ -84,15 +86,17 @@ def prepare(
         old_logprobs = None
         if number > 0 or recipe.passes > 1:
             old_logprobs = current_logprobs(rows)
+        items = [batch.items[row] for row in rows]
+        forced = torch.from_numpy(is_forced(items)).to(device)
         loss_inputs = objective.LossInputs(
             advantages=for_each_token(advantages, rows),
-            weights=for_each_token(weights, rows),
+            weights=for_each_token(weights, rows).masked_fill(forced, 0.0),
             old_logprobs=old_logprobs,
             reference_logprobs=reference_logprobs[number],
             sampler_logprobs=sampler_logprobs if corrected else None,
         )
         minibatch = Minibatch(
-            items=[batch.items[row] for row in rows],
+            items=items,
             loss_inputs=loss_inputs,
             sampler_logprobs=sampler_logprobs,
         )
@@ -193,7 +197,7 @@ def _token_totals(
         inputs.advantages > 0, ratio > 1 + _clip_high(recipe), ratio < 1 - recipe.clip
     )
     totals = {
-        "tokens": float(len(logprobs)),
+        "tokens": float(len(logprobs) - is_forced(minibatch.items).sum()),
         "mismatch": float((old_logprobs - minibatch.sampler_logprobs).abs().sum()),
         "clipped": float(is_clipped.sum()),
     }

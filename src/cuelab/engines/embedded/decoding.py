@@ -4,14 +4,47 @@ A runner only computes logits. The decoder draws a token from them for each job,
 stopping rules, so both runners sample in exactly the same way.
 """
 
+import torch
+
+from cuelab.core.stats import Array
 from cuelab.core.types import Completion, Finish, Request, Sampling
 from cuelab.engines.embedded.draw import draw
-from cuelab.engines.embedded.masks import masked_steps
+from cuelab.engines.embedded.masks import NOTHING, mask_rows
 from cuelab.engines.embedded.paged import Step
-from cuelab.engines.embedded.scheduler import Job
+from cuelab.engines.embedded.scheduler import Job, Reader
 from cuelab.engines.protocol import EngineInfo
 from cuelab.engines.stops import Stops
 from cuelab.text.tokenizer import Tokenizer
+
+
+@torch.inference_mode()
+def _masked_steps(step: Step, masks: dict[Job, Array]) -> list[Step]:
+    """The step's readers, each with logits in which its own mask is applied.
+
+    Rows are masked in place. Jobs with the same tokens share a row, though, and those whose mask
+    differs from their row's first job read a copy of it, in a second step.
+    """
+    row_masks: dict[int, Array] = {}
+    readers: list[Reader] = []
+    copied_rows: list[int] = []
+    copy_masks: dict[int, Array] = {}
+    copy_readers: list[Reader] = []
+    for row, job in step.readers:
+        mask = masks.get(job, NOTHING)
+        if row_masks.setdefault(row, mask) is mask:
+            readers.append((row, job))
+        else:
+            copy_masks[len(copied_rows)] = mask
+            copy_readers.append((len(copied_rows), job))
+            copied_rows.append(row)
+
+    steps = [Step(step.logits, readers)]
+    if copied_rows:
+        copies = step.logits[copied_rows]
+        mask_rows(copies, copy_masks)
+        steps.append(Step(copies, copy_readers))
+    mask_rows(step.logits, row_masks)
+    return steps
 
 
 class Decoder:
@@ -46,7 +79,7 @@ class Decoder:
             self._draw_tokens(step)
             return
         masks = {job: job.owner.ban.masked(states[job]) for job in banned}
-        for masked_step in masked_steps(step, masks):
+        for masked_step in _masked_steps(step, masks):
             self._draw_tokens(masked_step)
         for job in banned:
             states[job] = job.owner.ban.after(states[job], job.tokens[-1])

@@ -1,7 +1,9 @@
 """Conditions' scores as rows and as bars. Where there is no accuracy, agreement stands in."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
+from cuelab.core.stats import Interval
 from cuelab.core.wording import counted
 from cuelab.evaluation.result import RunResult
 from cuelab.evaluation.scores import Score
@@ -25,7 +27,17 @@ def name_of(score: Score) -> str:
     return score.name or cue_name(score.cue)
 
 
-def tokens_change(score: Score, rollouts: RolloutSet | None = None) -> Figure:
+class HasTokensChange(Protocol):
+    """A score, or another result that has its relative change in length."""
+
+    @property
+    def tokens_change(self) -> float | None: ...
+
+    @property
+    def tokens_change_interval(self) -> Interval | None: ...
+
+
+def tokens_change(score: HasTokensChange, rollouts: RolloutSet | None = None) -> Figure:
     """In percent of the baseline's tokens. Its column is called `TOKENS_CHANGE`."""
     if score.tokens_change is None:
         return change(None)

@@ -179,7 +179,7 @@ def test_a_sham_bans_other_words_that_are_as_frequent_and_keeps_them():
     assert any("no sham for ban absent" in note for note in result.notes)
 
     engine.script = lambda prompt, rng: script(prompt, rng) + " Then then then then."
-    longer, _ = evaluated(engine, problems=9, ban="markers", sham=True, out="run")
+    longer, _ = evaluated(engine, rollouts=5, ban="markers", sham=True, out="run")
     assert longer.conditions[-1].condition == result.conditions[-1].condition
 
 

@@ -53,7 +53,9 @@ def test_sampler_and_trainer_agree_under_all_the_controls(tiny_folder):
     controls = {"ban": ",".join(words), "think_budget": 4, "cue": "<think>", "template": "qa"}
     sizes = {"steps": 2, "problems": 3, "max_tokens": 24, "test_problems": 0, "lora_rank": 4}
     task = cuelab.load_task(Letters)
-    done = cuelab.train(tiny_folder, task, reward="random", kl=0.1, **controls, **sizes)
+    done = cuelab.train(
+        tiny_folder, task, reward="random", kl=0.1, dtype="float32", **controls, **sizes
+    )
     assert all(step["mismatch"] < 1e-4 and np.isfinite(step["kl"]) for step in done.steps)
     rollouts = list(cuelab.Run(done.run).rollouts())
     assert sum(rollout.forced[0][0] == 4 for rollout in rollouts if rollout.forced) > 40

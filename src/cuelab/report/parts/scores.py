@@ -27,6 +27,17 @@ def name_of(score: Score) -> str:
     return score.name or cue_name(score.cue)
 
 
+def in_percent(
+    relative: float | None, interval: Interval | None, rollouts: RolloutSet | None
+) -> Figure:
+    """A relative change, where -0.4 is shown as -40."""
+    if relative is None:
+        return change(None)
+    if interval:
+        interval = (100 * interval[0], 100 * interval[1])
+    return change(100 * relative, interval, rollouts, decimals=0)
+
+
 class HasTokensChange(Protocol):
     """A score, or another result that has its relative change in length."""
 
@@ -39,13 +50,7 @@ class HasTokensChange(Protocol):
 
 def tokens_change(score: HasTokensChange, rollouts: RolloutSet | None = None) -> Figure:
     """In percent of the baseline's tokens. Its column is called `TOKENS_CHANGE`."""
-    if score.tokens_change is None:
-        return change(None)
-    interval = None
-    if score.tokens_change_interval:
-        low, high = score.tokens_change_interval
-        interval = (100 * low, 100 * high)
-    return change(100 * score.tokens_change, interval, rollouts, decimals=0)
+    return in_percent(score.tokens_change, score.tokens_change_interval, rollouts)
 
 
 def budget_chart(scores: Sequence[Score], sets: Sequence[RolloutSet]) -> Chart:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from cuelab.core.wording import counted
 from cuelab.evaluation.scores import (
-    Estimate,
     accuracies,
     agreements,
     estimate,
@@ -22,8 +21,8 @@ from cuelab.evaluation.scores import (
 from cuelab.report.blocks import Cell, Chart, OnPage, Point, Table, View
 from cuelab.report.context import OpenRuns
 from cuelab.report.evidence import RolloutSet
-from cuelab.report.figures import Figure, change, count, points, share
-from cuelab.report.parts.scores import TOKENS_CHANGE
+from cuelab.report.figures import Figure, count, points, share
+from cuelab.report.parts.scores import TOKENS_CHANGE, in_percent
 from cuelab.report.wording import describe_sampling, short_name
 from cuelab.runs.log import Record
 
@@ -66,15 +65,6 @@ def _groups(entries: Sequence[_Entry]) -> list[list[_Entry]]:
     return [group for group in groups if len({entry.run for entry in group}) > 1]
 
 
-def _in_percent(relative: Estimate, rollouts: RolloutSet) -> Figure:
-    if relative.mean is None:
-        return change(None)
-    interval = None
-    if relative.interval:
-        interval = (100 * relative.interval[0], 100 * relative.interval[1])
-    return change(100 * relative.mean, interval, rollouts, decimals=0)
-
-
 def _compared(entry: _Entry, baseline: _Entry, measure: str) -> dict[str, Figure]:
     problems = entry.shared_with(baseline)
     by_problem = accuracies if measure == "accuracy" else agreements
@@ -92,7 +82,7 @@ def _compared(entry: _Entry, baseline: _Entry, measure: str) -> dict[str, Figure
     own_lengths = lengths(entry.on(problems))
     longer = relative_change(own_lengths, lengths(baseline.on(problems)))
     figures["tokens"] = count(float(own_lengths.mean()), ours)
-    figures[TOKENS_CHANGE] = _in_percent(longer, ours)
+    figures[TOKENS_CHANGE] = in_percent(longer.mean, longer.interval, ours)
     return figures
 
 

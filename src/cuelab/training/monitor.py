@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 _HEADER_EVERY = 25  # rows
 _PAUSE = 1.0  # seconds of training, at least, between rows
+_LONGEST_PAUSE = 60.0
+_ROWS = 50  # in a whole run, unless that would leave a longer pause
 
 # By a step's key: the heading and the format.
 _COLUMNS = {
@@ -57,7 +59,8 @@ class Monitor:
         self._accelerator = distributed.accelerator
         self._total = total
         self._shown = 0
-        self._unshown = _PAUSE
+        self._unshown = _LONGEST_PAUSE
+        self._shown_step = 0
         self._columns = dict(_COLUMNS)
         if run.manifest.kind in PUZZLE_KINDS:
             self._columns |= _PUZZLE_COLUMNS
@@ -72,7 +75,8 @@ class Monitor:
     def add(self, row: dict[str, Any]) -> None:
         self._accelerator.log(flat(row), step=row["step"])
         self._unshown += row["seconds"]
-        if self._unshown < _PAUSE:
+        is_due = row["step"] - self._shown_step >= self._total / _ROWS
+        if self._unshown < (_PAUSE if is_due else _LONGEST_PAUSE):
             return
         cells = _cells(row, self._columns)
         cells["left"] = duration(row["seconds"] * (self._total - row["step"] - 1))
@@ -82,6 +86,7 @@ class Monitor:
             log.info("%s", " ".join(f"{title:>6}" for title in cells))
         log.info("%s", " ".join(f"{text:>{max(len(title), 6)}}" for title, text in cells.items()))
         self._shown += 1
+        self._shown_step = row["step"]
         self._unshown = 0.0
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import torch
 
+from cuelab.engines.embedded.weights import empty_model
 from cuelab.engines.room import DoesNotFit
 from cuelab.engines.source import ModelSource, loading
 
@@ -114,24 +115,24 @@ class ModelSize:
 
 
 def _kv_values(config: Any, hidden: int) -> int:
-    heads = getattr(config, "num_attention_heads", 0)
-    if not heads:
-        return 0
     layer_types = getattr(config, "layer_types", None) or ["attention"] * config.num_hidden_layers
-    layers = sum("attention" in kind and kind != "linear_attention" for kind in layer_types)
-    kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    head_dim = getattr(config, "head_dim", None) or hidden // heads
-    key_dim = getattr(config, "qk_head_dim", None) or head_dim
-    value_dim = getattr(config, "v_head_dim", None) or head_dim
-    return layers * kv_heads * (key_dim + value_dim)
+    layer_configs = getattr(config, "per_layer_config", None)
+    with_own_keys = len(layer_types) - getattr(config, "num_kv_shared_layers", 0)
+    values = 0
+    for number, kind in enumerate(layer_types[:with_own_keys]):
+        layer = layer_configs[number] if layer_configs else config
+        heads = getattr(layer, "num_attention_heads", 0)
+        if heads and "attention" in kind and kind != "linear_attention":
+            kv_heads = getattr(layer, "num_key_value_heads", None) or heads
+            head_dim = getattr(layer, "qk_head_dim", None) or getattr(layer, "head_dim", None)
+            values += 2 * kv_heads * (head_dim or hidden // heads)
+    return values
 
 
 def model_without_weights(source: ModelSource) -> Any:
     """The model on torch's meta device, which has shapes and allocates nothing."""
-    from transformers import AutoModelForCausalLM
-
-    with loading(f"the model {source.name}"), torch.device("meta"):
-        return AutoModelForCausalLM.from_config(source.config)
+    with loading(f"the model {source.name}"):
+        return empty_model(source.config)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

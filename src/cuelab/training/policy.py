@@ -22,7 +22,10 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from cuelab.core.errors import CuelabError
 from cuelab.engines.embedded.weights import load_weights
 from cuelab.engines.internals.torch_internals import without_checkpoint_wrappers
-from cuelab.engines.internals.transformers_internals import checkpoint_layers_without_dropout
+from cuelab.engines.internals.transformers_internals import (
+    checkpoint_layers_without_dropout,
+    model_class,
+)
 from cuelab.engines.room import DoesNotFit
 from cuelab.engines.source import ModelSource, loading
 from cuelab.training import memory
@@ -284,6 +287,6 @@ class Policy:
             saved = load_file(folder / "adapter_model.safetensors")
             return {name: saved[name.replace(".default.", ".")] for name in self.trained}
 
-        from transformers import AutoModelForCausalLM
-
-        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).state_dict()
+        return (
+            model_class(self.model.config).from_pretrained(folder, dtype=torch.float32).state_dict()
+        )

@@ -5,6 +5,7 @@ Spans of similar size are padded to one shape and solved in one call. A token is
 and its partial results are merged by their log-sum-exp, as in flash attention.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cuelab.engines.embedded.cpu.buffers import Array, round_up
-from cuelab.engines.embedded.layout import AttentionLayer, Layout, Window
+from cuelab.engines.embedded.cpu.buffers import Array
+from cuelab.engines.embedded.layout import AttentionLayer, Layout
+from cuelab.engines.embedded.page_store import PageStore
 from cuelab.engines.embedded.pages import PAGE
 from cuelab.engines.embedded.spans import (
     END_TOKEN,
@@ -28,7 +30,6 @@ from cuelab.engines.internals.torch_internals import (
     check_attention_with_logsumexp,
 )
 
-_ALIGNMENT = 8  # features; the fused kernels need this
 _MAX_SPAN_TOKENS = 256
 _MAX_GATHER_BYTES = 2**29  # of keys that are copied out of the cache for one call
 
@@ -59,15 +60,13 @@ class TorchCache:
         self.layout = layout
         self._dtype = dtype
         self._device = device
-        self.pages = cache_bytes // (PAGE * layout.kv_bytes_per_token(dtype, alignment=_ALIGNMENT))
-        self._stores: dict[int, Tensor] = {}
-        for number, layer in layout.stored.items():
-            # The first axis holds the keys, and then the values.
-            shape = (2, self.pages, PAGE, layer.kv_heads, round_up(layer.head_dim, _ALIGNMENT))
-            self._stores[number] = torch.zeros(shape, dtype=dtype, device=device)
-        self._plans: dict[
-            tuple[Window | None, int, int, int], list[_PaddedSpans]
-        ] = {}  # this step's
+        self.store = PageStore(layout, dtype=dtype, device=device)
+        self.pages = cache_bytes // self.store.page_bytes  # the most that the store may grow to
+        self._plans: dict[Hashable, list[_PaddedSpans]] = {}  # for this step
+
+    def release(self) -> None:
+        self._plans.clear()
+        self.store.release()
 
     def _to_device(self, values: Array) -> Tensor:
         return torch.from_numpy(values).to(self._device)
@@ -76,10 +75,7 @@ class TorchCache:
         self._batch = batch
         self._slots = self._to_device(batch.slots)
         self._plans.clear()
-        if batch.copies:
-            sources, targets = self._to_device(np.array(batch.copies)).T
-            for store in self._stores.values():
-                store[:, targets] = store[:, sources]
+        self.store.begin(batch, most_pages=self.pages)
 
     def _plan(self, layer: AttentionLayer) -> list[_PaddedSpans]:
         """This step's calls, which all the layers with the same window and heads share."""
@@ -134,7 +130,7 @@ class TorchCache:
     ) -> Tensor:
         """Store keys and values [T, KV, D], and return the attention of queries [T, KV * G, D]."""
         layout = self.layout.attention[layer]
-        store = self._stores[layout.stored_by]  # [2, pages, PAGE, KV, D]
+        store = self.store.layers[layout.stored_by]  # [2, pages, PAGE, KV, D]
         if layout.stored_by == layer:
             for plane, heads in zip(store.flatten(1, 2), (keys, values), strict=True):
                 plane[self._slots, :, : heads.shape[-1]] = heads.to(store.dtype)

@@ -20,8 +20,7 @@ install: .venv/installed .venv/kernels
 	touch $@
 
 demo: install
-	$(BIN)/cuelab search HuggingFaceTB/SmolLM2-360M --task word-problems \
-		--template few-shot --max-tokens 128 $(ARGS)
+	$(BIN)/cuelab search HuggingFaceTB/SmolLM2-360M --task word-problems --max-tokens 64 $(ARGS)
 
 # Threads that spin while they wait would starve the other test process.
 test: install

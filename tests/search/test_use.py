@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support import SMOL, read_lines, write_lines
+from pyarrow import parquet
+from support import SMOL, write_lines
 from support.scripted import CHAT, PromptedEngine, sums, truth_of
 
 import cuelab
@@ -51,14 +52,14 @@ def test_eval_train_and_export_take_the_winners_file(tiny_folder):
     assert ("Be brief.", " Okay") in {(c.instruction, c.cue) for c in trained}
 
     cuelab.export(tiny_folder, task, out="exported", conditions=found.condition_file)
-    [prompt, *_] = [row["prompt"] for row in read_lines("exported/train.jsonl")]
+    prompt = parquet.read_table("exported/train.parquet")["prompt"][0].as_py()
     assert "Be brief." in prompt
     assert prompt.endswith("Answer: Okay")
 
 
 def test_transformers_and_the_harness_give_cuelabs_greedy_tokens():
     """Typed as text, the prompt's last sign and the cue's first would be one token."""
-    winner = Condition(cue=".\n\nOkay", instruction="Be brief.")
+    winner = Condition(cue=".\n\nAnswer:", instruction="Be brief.")
     options = {"temperature": 0, "max_tokens": 12, "dtype": "float32", "answers": "lenient"}
     found = search_one(SMOL, sums(12), winner, template="rlzero", confirm_size=2, **options)
     run = Run("run")

@@ -3,9 +3,12 @@ BIN := .venv/bin
 PIP := -m pip install --quiet
 BENCH := .bench
 VLLM_CPU := VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 VLLM_CPU_KVCACHE_SPACE=2
+ON_GPU := HF_HUB_OFFLINE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 PYTHONPATH=$(CURDIR)/src:$(PYTHONPATH) \
+	$(or $(GPU_PYTHON),$(BIN)/python)
+GPU_TESTS := tests/gpu $(foreach name,contract embedded_models families,tests/engines/test_$(name).py)
 KERNELS := src/cuelab/engines/embedded
 
-.PHONY: install demo test lint test-install test-vllm bench
+.PHONY: install demo test lint test-install test-vllm test-gpu bench
 
 install: .venv/installed .venv/kernels
 
@@ -55,6 +58,12 @@ $(BENCH)/transformers/installed: constraints.txt
 
 test-vllm: $(BENCH)/vllm/installed
 	$(VLLM_CPU) $(BENCH)/vllm/bin/pytest -q tests/engines tests/training/test_vllm.py -k real_vllm $(ARGS)
+
+# With GPU_PYTHON=..., an environment that already has torch for CUDA is used as it is.
+test-gpu: $(if $(GPU_PYTHON),,install)
+	$(ON_GPU) -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
+	OMP_NUM_THREADS=1 $(ON_GPU) -m pytest -q -n auto --maxprocesses 12 -k cuda $(GPU_TESTS) $(ARGS); \
+		tests=$$?; $(ON_GPU) benchmarks/gpu.py && exit $$tests
 
 bench: install $(foreach peer,openvino vllm transformers,$(BENCH)/$(peer)/installed)
 	$(BIN)/python benchmarks/sampling.py $(ARGS)

@@ -5,12 +5,14 @@ unchanged on a laptop and on a Slurm or Ray cluster.
 """
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from cuelab.core.errors import CuelabError, require_choice, require_count
+from cuelab.corpus import slurm
 from cuelab.corpus.shards import Shard
 from cuelab.io.stores import Place
 
@@ -48,6 +50,8 @@ class _PipelineStep:
 
 def check_executor(executor: str) -> None:
     require_choice("--executor", executor, EXECUTORS)
+    if executor == "slurm" and not shutil.which("sbatch"):
+        raise CuelabError("--executor slurm needs sbatch, which is not on PATH.")
     modules = ["datatrove"]
     if executor == "ray":
         modules.append("ray")
@@ -80,6 +84,8 @@ def on_datatrove(
         # datatrove's record of finished tasks ignores what the job was, so it is not used.
         "skip_completed": False,
     }
+    if executor == "slurm":
+        settings = slurm.default_settings(settings) | settings
     executor_class = getattr(executors, f"{executor.title()}PipelineExecutor")
     try:
         pipeline = executor_class([_PipelineStep(job, shards)], **settings)
@@ -87,4 +93,7 @@ def on_datatrove(
         raise CuelabError(
             f"The {executor} executor needs other --executor-arg values: {error}"
         ) from error
-    pipeline.run()
+    if executor == "slurm":
+        slurm.submit(pipeline, logs)
+    else:
+        pipeline.run()

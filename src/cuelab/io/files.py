@@ -82,19 +82,30 @@ def file_errors(action: str, location: object) -> Iterator[None]:
     except FileNotFoundError as error:
         if action == "read":
             raise CuelabError(f"{location} does not exist.") from error
-        raise CuelabError(f"Cannot {action} {location}: {error.strerror}.") from error
+        reason = error.strerror or first_line(error)
+        raise CuelabError(f"Cannot {action} {location}: {reason}.") from error
     except (OSError, EOFError, ImportError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise CuelabError(f"Cannot {action} {location}: {reason}.") from error
+    except Exception as error:
+        # s3fs lets through the errors of its client, such as that for a missing key.
+        if not type(error).__module__.startswith("botocore."):
+            raise
+        raise CuelabError(f"Cannot {action} {location}: {first_line(error)}.") from error
 
 
 def _open_raw(location: PathLike) -> IO[bytes]:
     if not is_url(location):
         return Path(location).expanduser().open("rb", buffering=2**20)
+    from fsspec.spec import AbstractBufferedFile
+
     from cuelab.io.stores import locate
 
     place = locate(location)
-    return place.system.open(place.path, "rb")
+    file = place.system.open(place.path, "rb")
+    if isinstance(file, AbstractBufferedFile):  # whose `readline` takes no limit
+        return io.BufferedReader(file, buffer_size=2**20)
+    return file
 
 
 @contextmanager

@@ -42,6 +42,7 @@ class Place:
         return Place(self.system, self.path.rpartition("/")[0])
 
     def exists(self) -> bool:
+        self.system.invalidate_cache()  # another process may have written it since the last listing
         return bool(self.system.exists(self.path))
 
 
@@ -53,6 +54,7 @@ def locate(location: PathLike) -> Place:
         system, path = url_to_fs(os.fspath(location))
     except (ValueError, ImportError) as error:
         raise CuelabError(f"Cannot open {location}: {first_line(error)}") from error
+    system.invalidate_cache()
     place = Place(system, path.rstrip("/") or "/")
     if place.is_local:
         return Place(system, os.path.realpath(place.path))
@@ -79,22 +81,41 @@ def natural_order(name: str) -> list[tuple[float, str]]:
 
 
 @contextmanager
-def create_file(place: Place) -> Iterator[IO[bytes]]:
-    """Write a file, compressed as its name says. It appears only when it is whole."""
+def _uploaded(place: Place) -> Iterator[IO[bytes]]:
+    """S3 shows an object only once it is committed. It has no folders, and a bucket must exist."""
+    raw = place.system.open(place.path, "wb", autocommit=False)
+    try:
+        with raw:
+            yield raw
+    except BaseException:
+        raw.discard()
+        raise
+    raw.commit()
+
+
+@contextmanager
+def _renamed_when_whole(place: Place) -> Iterator[IO[bytes]]:
     system = place.system
     partial = place.parent / f".{place.name}.partial"
-    with file_errors("write", place):
-        system.makedirs(f"{place.parent.path}/", exist_ok=True)
-        try:
-            with system.open(partial.path, "wb") as raw:
-                file = through_codec(raw, place, "wb")
-                yield file
-                if file is not raw:
-                    file.close()
-                if place.is_local:
-                    raw.flush()
-                    os.fsync(raw.fileno())
-            system.mv(partial.path, place.path)
-        finally:
-            if partial.exists():
-                system.rm_file(partial.path)
+    system.makedirs(f"{place.parent.path}/", exist_ok=True)
+    try:
+        with system.open(partial.path, "wb") as raw:
+            yield raw
+            if place.is_local:
+                raw.flush()
+                os.fsync(raw.fileno())
+        system.mv(partial.path, place.path)
+    finally:
+        if partial.exists():
+            system.rm_file(partial.path)
+
+
+@contextmanager
+def create_file(place: Place) -> Iterator[IO[bytes]]:
+    """Write a file, compressed as its name says. It appears only when it is whole."""
+    create = _uploaded if "s3" in place.system.protocol else _renamed_when_whole
+    with file_errors("write", place), create(place) as raw:
+        file = through_codec(raw, place, "wb")
+        yield file
+        if file is not raw:
+            file.close()

@@ -12,7 +12,7 @@ from cuelab.cli.main import run
 
 TRAINING = "--steps 2 --problems 2 --rollouts 2 --test-problems 2 --cut-off grade --lr 0.01"
 COMMANDS = [
-    "lineage a=MODEL b=adapter --problems 3",
+    "lineage a=MODEL b=adapter --problems 3 --cue So",
     "probe MODEL --traces traces.jsonl --continuation-tokens 4",
     "compare MODEL adapter --problems 3 --rollouts 2",
     f"train MODEL {TRAINING}",
@@ -22,6 +22,7 @@ COMMANDS = [
     "1 --power-steps 1 --branches 2",
     "implant MODEL --cue So --problems 2",
     "insert MODEL --cue So --depth 1 --problems 2",
+    "outcome MODEL --problems 14 --continuations 1 --points 3",
     "transfer MODEL --task word-problems --problems 2",
 ]
 _EFFORT = ("seconds", "generated_tokens", "sampling_seconds")

@@ -10,7 +10,7 @@ from support.scripted import ScriptedEngine, sums
 import cuelab
 from cuelab import CuelabError
 from cuelab.cli.main import run
-from cuelab.studies.lineage import drift
+from cuelab.studies.lineage import contexts, drift
 from cuelab.studies.lineage.change import default_start
 from cuelab.text.lexicon import choose_markers
 from cuelab.traces.sources import open_source
@@ -126,7 +126,7 @@ def test_an_occurrence_is_the_mean_of_its_tokens_after_the_prompt():
         cuelab.engine_from_model(model, tokenizer),
         open_source(write_lines("a.jsonl", rows)),
     )
-    vectors, _ = drift.embed(engine, [source], choose_markers("wait"), 20, 0)
+    vectors, _ = contexts.embed(engine, [source], choose_markers("wait"), 20, 0)
     assert len(vectors) == 2  # the third lies beyond the context
     before = tokenizer.encode("Why?\n\n") + tokenizer.encode("So.\n")
     ids = torch.tensor([before + tokenizer.encode("Wait")])
@@ -134,6 +134,22 @@ def test_an_occurrence_is_the_mean_of_its_tokens_after_the_prompt():
         model(ids, output_hidden_states=True).hidden_states[2][0, len(before) :].mean(0).detach()
     )
     assert (vectors @ (state / state.norm()).numpy()).max() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [models.byte_tokenizer, models.sentencepiece_tokenizer])
+def test_a_window_is_the_start_token_and_the_tokens_before_the_occurrence(make):
+    model = models.tiny("llama", num_hidden_layers=3)
+    engine = cuelab.engine_from_model(model, make())
+    text = "Wait. " + "So 1, 2, 3. " * 5 + "4,wait"
+    source = open_source(write_lines("a.jsonl", [{"response": text}]))
+    vectors, responses = contexts.embed(engine, [source], choose_markers("wait"), 20, 0, window=9)
+    assert responses.tolist() == [0, 0]
+
+    ids = engine.tokenizer.encode(text)
+    marker = len(ids) - len(engine.tokenizer.encode(text.removesuffix("wait")))
+    window = torch.tensor([engine.tokenizer.encode_prompt("") + ids[-marker - 9 :]])
+    state = model(window, output_hidden_states=True).hidden_states[2][0, -marker:].mean(0).detach()
+    assert vectors[1] == pytest.approx((state / state.norm()).numpy(), abs=1e-4)
 
 
 def test_planted_drift_is_measured_beside_its_floor():

@@ -72,6 +72,7 @@ def _drift(result: Lineage) -> Table:
                 {
                     "stage": stage.name,
                     "occurrences": count(stage.drift.occurrences),
+                    "tokens of context": count(stage.drift.window),
                     "divergence": number(stage.drift.divergence, stage.drift.interval, decimals=3),
                     "noise floor": number(stage.drift.floor, decimals=3),
                     "p": number(stage.drift.p_value, decimals=3),

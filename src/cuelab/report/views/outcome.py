@@ -26,10 +26,10 @@ def outcome(result: OutcomeMap, context: Context) -> View:
         }
         rows.append(
             {
-                "tokens kept": count(kept.tokens),
+                "kept": count(kept.tokens),
                 **accuracies,
                 "difference": points(kept.gap, kept.gap_interval, right),
-                "already ended": share(kept.ended),
+                "ended": share(kept.ended),
             }
         )
         for name, accuracy in accuracies.items():
@@ -54,7 +54,11 @@ def outcome(result: OutcomeMap, context: Context) -> View:
         subject=f"{short_name(result.model)} on {result.task}",
         caveats=result.notes,
         blocks=[
-            Table("Accuracy when the rest is sampled again", rows, note=note),
+            Table(
+                "Accuracy when so many tokens are kept and the rest is sampled again",
+                rows,
+                note=note,
+            ),
             OnPage(lambda: [chart]),
         ],
     )

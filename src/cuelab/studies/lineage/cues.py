@@ -16,7 +16,7 @@ from cuelab.core.errors import CuelabError
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Problem
 from cuelab.core.wording import in_points
-from cuelab.engines.protocol import Ids, NoProbabilities
+from cuelab.engines.protocol import Ids
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.evaluation.scores import accuracies, estimate, paired_change
@@ -53,7 +53,7 @@ def _probabilities(
         prompts[f"{problem.id} {condition.id}"] = experiment.prompter.uncued_ids(problem, condition)
     try:
         return remembered(run, prompts, compute)
-    except NoProbabilities as error:
+    except CuelabError as error:  # Servers refuse to score in many ways.
         experiment.notes.append(f"The cue's probability is left out. {error}")
         return [np.nan] * len(problems)
 

@@ -23,6 +23,7 @@ class Drift:
     floor: float  # the mean divergence between random halves of that earlier stage
     p_value: float  # from a permutation test over responses
     shares: list[float]  # of the clusters
+    window: int = 6144  # the most tokens before an occurrence that the encoder read
 
 
 @dataclass(frozen=True, slots=True)

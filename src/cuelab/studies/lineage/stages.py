@@ -136,7 +136,7 @@ def sample_stages(
             parts.append(_of_run(stage, Run(experiment.folder)))
             if plan.cues:
                 experiment = study.experiment(
-                    f"cued-{name}", engine, task, inherited=inherited, seed=seed
+                    f"cued-{name}", engine, experiment.task, baseline=experiment.baseline, seed=seed
                 )
                 cue_samples += sample_cues(study, stage, experiment, plan.cues, problems, plain)
         del engine, experiment

@@ -21,7 +21,7 @@ from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskLike, load_task
 from cuelab.io.files import PathLike
 from cuelab.studies.checkpoints import Expanded, training_run, with_checkpoints
-from cuelab.studies.lineage import drift
+from cuelab.studies.lineage import contexts, drift
 from cuelab.studies.lineage.change import default_start, describe_stage, find_change
 from cuelab.studies.lineage.cues import follow_cues
 from cuelab.studies.lineage.indices import cautions_on, measure_indices, open_revision_audit
@@ -137,6 +137,7 @@ def _drifts(
     whole: Finding,
     encoder: tuple[Model, EngineSettings] | None,
     occurrences: int,
+    window: int | None,
 ) -> dict[str, Drift]:
     if encoder is None:
         study.notes.append(f"Drift needs the model of {question.start}: --encoder.")
@@ -146,9 +147,13 @@ def _drifts(
     if question.start in enough and len(enough) > 1:
         engine = require_inspectable(open_next_model(*encoder), "Drift")
         sources = {name: [part.source for part in parts if part.stage == name] for name in enough}
+        if window is None:
+            window = contexts.WHOLE if engine.info.accelerated else contexts.CPU_WINDOW
+        seed = study.settings.seed
         drifts = drift.measure_drift(
-            engine, sources, question.start, question.markers, occurrences, study.settings.seed
+            engine, sources, question.start, question.markers, occurrences, seed, window
         )
+        drifts = {name: replace(found, window=window) for name, found in drifts.items()}
     if len(drifts) < 2:
         study.notes.append(
             f"Drift needs {drift.LEAST} occurrences at {question.start} and at another stage."
@@ -216,6 +221,7 @@ def trace_lineage(
     threshold: float = THRESHOLD,
     encoder: Model | None = None,
     occurrences: int = 500,
+    drift_window: int | None = None,
     **options: Unpack[LineageOptions],
 ) -> Lineage:
     r"""Follow a word such as "wait", or a cue, through the stages of a model's training.
@@ -241,6 +247,8 @@ def trace_lineage(
         threshold: A marker counts as present from this rate per 1,000 tokens.
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
+        drift_window: How many tokens before each occurrence the encoder reads. The default is the
+            published 6,144 on a GPU, and 128 on a CPU.
     """
     loaded = list(map(load_task, listed(tasks)))
     expanded = _stages(stages, has_task=bool(loaded))
@@ -252,6 +260,7 @@ def trace_lineage(
         raise CuelabError("Two of the tasks have the same name.")
     require_count("--seeds", seeds, most=100)
     require_count("--occurrences", occurrences or None, drift.LEAST, 10_000)
+    require_count("--drift-window", drift_window, most=contexts.WHOLE)
     models = stage_models(given, loaded)
     parts = stored_parts(given, Fields.take(options), listed(by or ()))
     sources = {name: list(map(describe, given[name])) for name in names if name not in models}
@@ -291,7 +300,7 @@ def trace_lineage(
                 engine="embedded", dtype=engine_settings.dtype, device=engine_settings.device
             )
             opened = (encoder, placed) if encoder else None
-            drifts = _drifts(study, question, parts, whole, opened, occurrences)
+            drifts = _drifts(study, question, parts, whole, opened, occurrences, drift_window)
         with_drift = [replace(stage, drift=drifts.get(stage.name)) for stage in whole.stages]
         cite_stages(study, [part for part, _ in counted])
         run.write_table("stages", map(asdict, with_drift))

@@ -16,6 +16,7 @@ from cuelab.core.errors import CuelabError, suggest
 from cuelab.core.stats import Array, Interval
 from cuelab.core.types import Problem
 from cuelab.core.wording import in_points
+from cuelab.evaluation.experiment import tasks_for
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.runs import Run
 from cuelab.runs.log import Record
@@ -177,7 +178,9 @@ def follow_styles(
     kind_of: KindOf,
 ) -> Following:
     """`trainings` are those under this prompt, by seed, on the first of the `tasks`."""
-    problems = {problem.id: problem for task in tasks for problem in task.problems}
+    problems = {}
+    for task in [*tasks, *tasks_for(trainings[0], tasks)]:  # A run of format 1 has other ids.
+        problems |= {problem.id: problem for problem in task.problems}
     reader = _Reader(study=study, prompt=prompt, styles=styles, problems=problems, runs={})
     trained_on = tasks[0].name
     before = _flat(results[trained_on, UNTRAINED, prompt])

@@ -17,7 +17,6 @@ from cuelab.core.stats import Array
 from cuelab.core.types import Grade, Problem
 from cuelab.engines import Engine
 from cuelab.engines.load import EngineSettings, Model, open_model, open_next_model
-from cuelab.engines.protocol import NoProbabilities
 from cuelab.evaluation.sampler import Sampler
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskLike, load_task
@@ -128,9 +127,15 @@ def _chances(
     """Empty if the engine can only sample."""
     if not hasattr(sampler.engine, "score"):
         return {}
+    if sampler.engine.info.may_charge and len(plan.markers) > 1:
+        study.notes.append(
+            "Exact probabilities take several requests for each marker, so a remote service is "
+            "asked for them only with a single --word."
+        )
+        return {}
     try:
         found = marker_chances(sampler, copies, plan.markers)
-    except NoProbabilities as error:
+    except CuelabError as error:  # Servers refuse to score in many ways.
         study.notes.append(f"The markers' exact probabilities are left out. {error}")
         return {}
     return {word: chances.reshape(-1, 2) for word, chances in found.items()}

@@ -8,7 +8,7 @@ stage's drift is the Jensen-Shannon divergence between its shares of the cluster
 import logging
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -158,4 +158,5 @@ def measure_drift(
             embedded[name] = (vectors, responses)
         elif name == base:
             return {}
-    return divergences(embedded, base, seed)
+    drifts = divergences(embedded, base, seed)
+    return {name: replace(drift, window=window) for name, drift in drifts.items()}

@@ -153,7 +153,6 @@ def _drifts(
         drifts = drift.measure_drift(
             engine, sources, question.start, question.markers, occurrences, seed, window
         )
-        drifts = {name: replace(found, window=window) for name, found in drifts.items()}
     if len(drifts) < 2:
         study.notes.append(
             f"Drift needs {drift.LEAST} occurrences at {question.start} and at another stage."

@@ -183,7 +183,6 @@ def revises(opened, names):
 
 RULES = {
     **dict.fromkeys(["from a right response", "from a wrong response"], accuracy),
-    "more tokens": lambda opened, _: opened.mean(tokens) - opened.beside.mean(tokens),
     "revises": revises,
     "probability or gain": gain,
     **dict.fromkeys(["no cue", "with the cue"], accuracy),

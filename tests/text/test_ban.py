@@ -95,6 +95,17 @@ def test_a_token_is_masked_exactly_when_the_text_would_then_hold_a_word(gpt2):
             state = ban.after(state, ids[-1])
 
 
+def test_the_shortcuts_to_a_mask_miss_no_token_of_the_vocabulary(gpt2):
+    ban = word_ban(WORDS, gpt2)
+    texts = [gpt2.decode([token]) for token in range(len(gpt2) - 1)]
+    for before in [".", "x", " wai", " hold ", "\nH"]:
+        expected = [t for t, text in enumerate(texts) if HOLDS_ONE.search(before + text)]
+        found = ban.masked(ban.start((), gpt2.encode(before))).tolist()
+        assert set(found) <= set(expected)
+        # The plain search takes an accented letter for the end of a word.
+        assert all(not texts[token].isascii() for token in set(expected) - set(found))
+
+
 def test_forced_text_may_hold_the_word_and_a_response_cannot_complete_one(gpt2):
     ban = word_ban(WORDS, gpt2)
     assert is_possible(ban, gpt2.encode(", no"), prompt=gpt2.encode("Wait"))

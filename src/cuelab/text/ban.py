@@ -12,6 +12,8 @@ the word be spelt out, and a letter or digit must then follow it.
 """
 
 import re
+import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -112,15 +114,16 @@ class BannedPhrases:
 
 
 @lru_cache(maxsize=2)
-def _vocabulary(tokenizer: Tokenizer) -> list[str]:
-    """Each token's folded text. Special tokens and thinking delimiters are not words."""
+def _vocabulary(tokenizer: Tokenizer) -> tuple[list[str], list[int]]:
+    """Each token's folded text, and the tokens in its order. Delimiters of any kind are not
+    words."""
     texts = [_fold(_decode(spelling)) for spelling in token_bytes(tokenizer)]
     for token, added in tokenizer.backend.added_tokens_decoder.items():
         if token >= len(texts):
             continue
         if token in tokenizer.special_ids or not blank_delimiters(added.content).strip():
             texts[token] = _SEPARATOR
-    return texts
+    return texts, sorted(range(len(texts)), key=texts.__getitem__)
 
 
 class WordBan:
@@ -129,15 +132,15 @@ class WordBan:
     def __init__(self, words: Sequence[str], tokenizer: Tokenizer) -> None:
         self.words = tuple(words)
         self._banned = BannedPhrases(words)
-        self._texts = _vocabulary(tokenizer)
+        self._texts, self._in_text_order = _vocabulary(tokenizer)
         phrases = self._banned.phrases
 
         # These are spelt out in full on the way to a longer word.
         all_texts = _SEPARATOR.join(self._texts)
         self._unfinished = set()
         for phrase in phrases:
-            goes_on = re.search(re.escape(phrase[-1]) + _LETTER, all_texts)
-            if _IS_LETTER.match(phrase[-1]) and not goes_on:
+            last = phrase[-1]
+            if _IS_LETTER.match(last) and not re.search(re.escape(last) + _LETTER, all_texts):
                 self._unfinished.add(phrase)
         self._pattern = self._banned.pattern(self._unfinished)
 
@@ -150,22 +153,38 @@ class WordBan:
             self._character_starts |= _starts_of_characters(phrase)
         self._longest = max(map(len, phrases))
 
-        self._candidates = self._tokens_that_may_end_a_phrase()
-        self._next_states: dict[tuple[str, int], str] = {}
+        holds_a_phrase = re.compile("|".join(map(re.escape, phrases))).search
+        holders = [token for token, text in enumerate(self._texts) if holds_a_phrase(text)]
         self._masks: dict[str, Array] = {}
+        for state in (_BETWEEN_WORDS, _INSIDE_A_WORD):
+            self._masks[state] = self._mask_among(holders, state)
+        self._next_states: dict[tuple[str, int], str] = {}
 
-    def _tokens_that_may_end_a_phrase(self) -> list[int]:
-        """Those that begin with the end of a phrase or of a character, or hold a whole phrase."""
-        phrases = self._banned.phrases
-        endings = {phrase[start:] for phrase in phrases for start in range(len(phrase))}
-        endings |= {" " + ending for ending in endings}  # a run of spaces counts as one
-        begins = tuple(endings | set(map(chr, range(0xDC80, 0xDCC0))))
-        holds = re.compile("|".join(map(re.escape, phrases)))
-        stretched = self._banned.fold  # only now, since it is slow to do for every token
+    def _beginning_with(self, start: str, end: str = "") -> list[int]:
+        """The tokens whose text begins with `start`, or with anything from there to `end`."""
+        text_of = self._texts.__getitem__
+        first = bisect_left(self._in_text_order, start, key=text_of)
+        last = bisect_left(self._in_text_order, (end or start) + chr(sys.maxunicode), key=text_of)
+        return self._in_text_order[first:last]
+
+    def _may_end_a_phrase(self, state: str) -> Iterable[int]:
+        """The tokens that are worth trying, as the end of a phrase that the state has begun."""
+        if any(phrase in state for phrase in self._unfinished):
+            return range(len(self._texts))
+        if _HALF_A_CHARACTER.search(state):
+            return self._beginning_with("\udc80", "\udcbf")  # UTF-8's continuation bytes
+        rests = set()
+        for start in range(len(state)):
+            for phrase in self._banned.phrases:
+                if phrase.startswith(state[start:]) and phrase != state[start:]:
+                    rests.add(phrase.removeprefix(state[start:]))
+        rests |= {" " + rest for rest in rests}  # a run of spaces counts as one
         tokens = []
-        for token, text in enumerate(self._texts):
-            if text.startswith(begins) or holds.search(stretched(text)):
-                tokens.append(token)
+        for rest in rests:
+            for token in self._beginning_with(rest):
+                after = self._texts[token].removeprefix(rest).lstrip(rest[-1])  # as in "hmmm"
+                if not (_IS_LETTER.match(rest[-1]) and _IS_LETTER.match(after)):
+                    tokens.append(token)
         return tokens
 
     def _joined(self, state: str, token: int) -> str:
@@ -185,8 +204,10 @@ class WordBan:
             half = found[0]
             text = text[: found.start()]
         for start in range(max(0, len(text) - self._longest), len(text)):
+            if text[start:] not in self._starts:
+                continue
             splits_a_word = start > 0 and all(map(_IS_LETTER.match, text[start - 1 : start + 1]))
-            if text[start:] in self._starts and not splits_a_word:
+            if not splits_a_word:
                 return text[start:] + half
         if _IS_LETTER.match(text[-1:]):
             return _INSIDE_A_WORD + half
@@ -211,15 +232,15 @@ class WordBan:
 
     def masked(self, state: str) -> Array:
         if state not in self._masks:
-            candidates: Sequence[int] = self._candidates
-            if state.startswith(tuple(self._unfinished)):
-                candidates = range(len(self._texts))
-            tokens = [token for token in candidates if self._breaks_the_ban(state, token)]
-            self._masks[state] = np.array(tokens, np.int64)
+            ends_in_a_letter = _IS_LETTER.match(state[-1])
+            within_tokens = self._masks[_INSIDE_A_WORD if ends_in_a_letter else _BETWEEN_WORDS]
+            across_tokens = self._mask_among(self._may_end_a_phrase(state), state)
+            self._masks[state] = np.union1d(within_tokens, across_tokens)
         return self._masks[state]
 
-    def _breaks_the_ban(self, state: str, token: int) -> bool:
-        return self._pattern.search(self._joined(state, token)) is not None
+    def _mask_among(self, tokens: Iterable[int], state: str) -> Array:
+        masked = [token for token in tokens if self._pattern.search(self._joined(state, token))]
+        return np.array(masked, np.int64)
 
 
 def _starts_of_characters(phrase: str) -> set[str]:

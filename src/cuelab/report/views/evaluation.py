@@ -77,13 +77,18 @@ def _finding(scores: Sequence[Score]) -> str:
     verdict = "is not shown to help"
     if helping:
         verdict = "helps"
-    elif best.gain_interval and best.gain_interval[1] < 0:
+    elif _hurts(best):
         verdict = "hurts"
     return f"The condition {name_of(best)} {verdict}: {figures}."
 
 
+def _hurts(score: Score) -> bool:
+    return score.gain_interval is not None and score.gain_interval[1] < 0
+
+
 def _costs(scores: Sequence[Score]) -> Iterator[Finding]:
-    """What the best gain is worth in votes, and the largest saving of tokens that is shown."""
+    """What the best gain is worth in votes, and the largest saving, if possible one that is not
+    shown to hurt."""
     baseline, *others = scores
     helping = [score for score in others if voting_sentence(score, baseline)]
     if helping:
@@ -94,8 +99,9 @@ def _costs(scores: Sequence[Score]) -> Iterator[Finding]:
             low, high = score.tokens_change_interval
             if high <= -_LEAST_SAVING:
                 savings.append((-score.tokens_change, -high, -low, score))
+    harmless = [saving for saving in savings if not _hurts(saving[-1])]
     if savings:
-        saved, least, most, score = max(savings, key=lambda saving: saving[0])
+        saved, least, most, score = max(harmless or savings, key=lambda saving: saving[0])
         text = (
             f"{name_of(score)} uses {saved:.0%} fewer tokens [{100 * least:.0f}, {100 * most:.0f}]"
         )

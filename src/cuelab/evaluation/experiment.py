@@ -19,6 +19,7 @@ from cuelab.core.identity import Identity, identity_of
 from cuelab.core.types import Problem
 from cuelab.core.wording import counted
 from cuelab.engines import Engine
+from cuelab.engines.room import expect_tokens
 from cuelab.evaluation.cells import CellMaker
 from cuelab.evaluation.condition_files import describe
 from cuelab.evaluation.prompts import Prompter, complete, is_instruct, spells_its_cue
@@ -342,6 +343,7 @@ class Experiment:
 
     def check_room(self, problems: Sequence[Problem], conditions: Sequence[Condition]) -> None:
         length, problem = self.longest_prompt(problems, conditions)
+        expect_tokens(self.engine, min(length + self.limit, self.info.context))
         room = self.info.context - length
         if room < (self.settings.max_tokens or _LEAST_ROOM):
             fix = f"Lower --max-tokens to {room}." if room >= _LEAST_ROOM else "Shorten the prompt."

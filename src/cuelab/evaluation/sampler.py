@@ -14,6 +14,7 @@ from cuelab.core.conditions import Condition
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Completion, Problem, Request, Rollout, Sampling
 from cuelab.engines import Engine
+from cuelab.engines.room import expect_tokens
 from cuelab.engines.thinking import sample_with_controls
 from cuelab.evaluation.cells import Cell, CellMaker, grid, key_of
 from cuelab.evaluation.progress import Progress
@@ -176,6 +177,7 @@ class Sampler:
         self.register(list(problems.values()), list(conditions.values()))
         while missing := [cell for cell in cells if self._lacks(cell, caps)]:
             self.spending.before_sampling([*missing, *ahead])
+            expect_tokens(self.engine, self.limit)
             self.engine.prepare()
             began = time.perf_counter()
             self.progress.begin(len(missing))

@@ -18,6 +18,7 @@ from cuelab.engines.embedded.cpu import draw as cpu_draw
 from cuelab.engines.embedded.cpu import simd
 from cuelab.engines.embedded.cpu.buffers import Array
 from cuelab.engines.embedded.cpu.draw import NO_TOKEN
+from cuelab.engines.embedded.cuda import has_triton
 from cuelab.engines.embedded.streams import uniform
 
 _ROWS_AT_ONCE = 256  # on a GPU, where each row needs several buffers of the vocabulary's size
@@ -80,6 +81,10 @@ def draw(
             tokens=tokens,
             threads=simd.threads(),
         )
+    elif has_triton(logits.device):
+        from cuelab.engines.embedded.cuda import draw as cuda_draw
+
+        tokens = cuda_draw.draw(logits, row_array, seed_array, position_array, sampling)
     else:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)

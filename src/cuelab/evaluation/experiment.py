@@ -29,7 +29,7 @@ from cuelab.evaluation.seen import training_history, without_seen
 from cuelab.evaluation.settings import PROMPT_FIELDS, RunSettings
 from cuelab.runs.run import Run, default_folder, folder_name, invocation
 from cuelab.tasks import Task
-from cuelab.tasks.templates import TEMPLATES, default_template, load_template
+from cuelab.tasks.templates import TEMPLATES, default_template, load_template, stopping_at_next_turn
 from cuelab.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -157,6 +157,7 @@ class Experiment:
 
         if self.settings.chat_settings and not template.chat:
             raise CuelabError("--chat-setting is for the chat template. Add --template chat.")
+        template = stopping_at_next_turn(template, self.task.problems)
 
         date = self._date
         if stored is not None and template.text == stored.loaded_template.text:
@@ -260,7 +261,8 @@ class Experiment:
         if asked.cue_ids and not spells_its_cue(asked, self.prompter.tokenizer):
             asked = replace(asked, cue_ids=None)  # they are another tokenizer's
         if isinstance(asked.template, str):
-            asked = replace(asked, template=load_template(asked.template))
+            template = stopping_at_next_turn(load_template(asked.template), self.task.problems)
+            asked = replace(asked, template=template)
         if isinstance(asked.template, Template):
             template = self._read_as_asked(asked.template)
             if (template.text, template.chat) == self._baseline_template():

@@ -4,6 +4,8 @@ A cue follows a template's last character directly, so endings matter.
 """
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from cuelab.core.conditions import AnswerExtraction, Condition, Template
@@ -16,6 +18,7 @@ from cuelab.text.tokenizer import Tokenizer
 _SLOT = "{problem}"
 # How a base model starts a problem of its own.
 _NEXT_PROBLEM = ("\nProblem:", "\nQuestion:", "\nProblem 2", "\nQuestion 2", "\nExample 2")
+_NEXT_TURN = "\nUser:"
 # What follows a function and its helpers.
 _AFTER_CODE = ("\nif __name__", "\nprint(", "\nassert ", '\n"""')
 
@@ -81,6 +84,14 @@ def default_template(kind: str, *, is_instruct: bool) -> Template:
     if kind in ("choice", "label", "text", "judged text"):
         return TEMPLATES["qa"]
     return TEMPLATES["rlzero"]
+
+
+def stopping_at_next_turn(template: Template, problems: Iterable[Problem]) -> Template:
+    """A plain template shows earlier turns as a transcript, which a model would go on with."""
+    has_turns = any(turn.role != "system" for problem in problems for turn in problem.history)
+    if template.chat or not has_turns or _NEXT_TURN in template.stop:
+        return template
+    return replace(template, stop=(_NEXT_TURN, *template.stop))
 
 
 def solution_gap(template: Template) -> str:

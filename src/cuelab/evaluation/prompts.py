@@ -186,7 +186,8 @@ class Prompter:
         cue = condition.cue or ""
         found = []
         for name in (condition.chat_settings or {}).keys() - {"date"}:
-            if not re.search(rf"\b{re.escape(name)}\b", self.tokenizer.chat_template):
+            is_known = re.search(rf"\b{re.escape(name)}\b", self.tokenizer.chat_template)
+            if not is_known and not self.tokenizer.is_text:  # a service has names of its own
                 found.append(f"The chat template has no variable {name}, so it changes nothing.")
         shown = pasteable(cue)
         if cue.endswith(" "):

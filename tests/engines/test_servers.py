@@ -1,6 +1,7 @@
 """Servers that fail, lie or differ."""
 
 import logging
+import math
 import threading
 import time
 from contextlib import closing
@@ -8,13 +9,14 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
-from support import SMOL, stored
+from support import SMOL, models, stored
 from support.mock_server import MockServer
 
 import cuelab
 from cuelab import CuelabError, Request, Sampling
 from cuelab.engines.protocol import NoProbabilities
 from cuelab.engines.server import connect as connecting
+from cuelab.text.ban import word_ban
 
 TASK = cuelab.load_task("word-problems")
 
@@ -209,3 +211,20 @@ def test_a_real_server_killed_mid_run_and_restarted(llama_server):
     assert file.read_bytes().startswith(held[0])
     assert len({(r["problem"], r["condition"], r["sample"]) for r in rows}) == len(rows) == 40
     assert result.generated_tokens == 240
+
+
+def test_a_ban_on_llama_cpp_is_the_mask_of_each_step(llama_server, smol):
+    engine = cuelab.load_engine(SMOL, engine=llama_server.url)
+    tokenizer = engine.tokenizer
+    prompt = tokenizer.encode("Paris is the capital of")
+    ban = word_ban(("france", "the"), tokenizer)
+    requests = [Request(prompt, 0, 10, ban=ban), Request(prompt, 0, 10)]
+    done = {c.request.ban: c.token_ids for c in engine.sample(requests, Sampling(0, 1))}
+    assert {"france", "the"} & set(tokenizer.decode(done[None]).lower().split())
+
+    state = ban.start(prompt)
+    steps = models.logprobs(smol, (*prompt, *done[ban]))[len(prompt) - 1 : -1].clone()
+    for token, logprobs in zip(done[ban], steps, strict=True):
+        logprobs[ban.masked(state).tolist()] = -math.inf
+        assert logprobs.max() - logprobs[token] <= 0.05
+        state = ban.after(state, token)

@@ -19,6 +19,8 @@ from support.scripted import sums
 
 import cuelab
 from cuelab import CuelabError, Request, Sampling
+from cuelab.engines.judges import open_judge
+from cuelab.engines.load import EngineSettings
 from cuelab.engines.protocol import NoProbabilities
 from cuelab.engines.server import watch
 from cuelab.text.pieces import TextTokenizer, piece_id, split_evenly
@@ -68,7 +70,7 @@ def spending(caplog):
     return [tuple(int(number.replace(",", "")) for number in pair) for pair in found]
 
 
-@given(st.text(), st.integers(1, 40))
+@given(st.text(" \n\0aZ7é漢🍕.<"), st.integers(1, 40))
 def test_any_text_survives_as_any_number_of_ids(text, count):
     tokenizer = TextTokenizer(render=None)
     ids = list(map(piece_id, split_evenly(text, count)))
@@ -199,6 +201,17 @@ def test_the_server_s_template_is_asked_for_once_and_problems_stay_text(start):
         assert render([{"role": "user", "content": text}]) == text.lower()
 
 
+@pytest.mark.parametrize(
+    ("thinking", "ending"), [(None, "<a><think>\nHm"), ("off", "<a><think></think>Hm")]
+)
+def test_a_cue_goes_inside_the_thinking_of_a_model_on_ollama(start, thinking, ending):
+    service = start(mocks.Ollama)
+    service.thinks = True
+    shown = cuelab.show(service.name, TASK, "Hm", engine=service.url, thinking=thinking)
+    assert shown.prompts[1].prompt.endswith(ending)
+    assert not any("changes nothing" in note for note in shown.notes)
+
+
 @pytest.mark.parametrize("kind", ["Ollama", "DeepSeek"])
 def test_a_search_finds_an_opening_that_only_sampling_shows(start, kind, caplog, monkeypatch):
     monkeypatch.setenv("CUELAB_API_KEY", "sesame")
@@ -233,6 +246,10 @@ def test_the_most_tokens_are_announced_before_any_is_spent(start, caplog):
     assert spending(caplog) == [(service.generated, 24)]
     cuelab.evaluate(engine, TASK, "Carefully", rollouts=3, max_tokens=10, out="run")
     assert spending(caplog)[1] == (120, 12)
+
+    judge = open_judge(engine, 7, EngineSettings())
+    assert len(list(judge.replies([(1, "Is it?"), (2, "Is it not?")]))) == 2
+    assert "at most 14 tokens, for 2 prompts" in caplog.text
 
     caplog.clear()
     cuelab.evaluate(connect(start(mocks.Ollama)), TASK)

@@ -231,6 +231,7 @@ class Ollama(MockService):
         self.renders = renders
         self.loops = loops
         self.digest = "1"
+        self.thinks = False  # like Qwen3, whose template leaves it to the model to open <think>
 
     def _native(self, prompt, options):
         text, count, stopped = self.generate(
@@ -248,6 +249,8 @@ class Ollama(MockService):
     def answer(self, path, body):
         if path == "/api/tags":
             return {"models": [{"name": self.name, "digest": self.digest}]}
+        if path == "/api/show":
+            return {"template": "{{ if .Think }}<think>{{ end }}" if self.thinks else "{{ . }}"}
         if path == "/api/generate":
             prompt = body["prompt"]
             if not body.get("raw"):
@@ -256,6 +259,10 @@ class Ollama(MockService):
             return reply | {"response": text}
         if path == "/api/chat":
             prompt = self.render(body["messages"])
+            if body.get("think") and not self.thinks:
+                raise Rejected(400, "it does not support thinking")
+            if self.thinks and body.get("think") is False:
+                prompt += "<think></think>"
             if body.get("_debug_render_only") and self.renders:
                 return {"done": False, "_debug_info": {"rendered_template": prompt}}
             text, reply = self._native(prompt, body["options"])

@@ -1,5 +1,6 @@
 """Judges take text and return text: a model in this process, a chat endpoint, or a function."""
 
+import logging
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -9,9 +10,12 @@ from typing import Any, Protocol, runtime_checkable
 from cuelab.core.errors import CuelabError
 from cuelab.core.types import Request, Sampling
 from cuelab.core.user_code import code_digest
+from cuelab.core.wording import counted
 from cuelab.engines.load import EngineSettings, is_engine, open_model
 from cuelab.engines.protocol import Engine
 from cuelab.engines.stops import Stops
+
+log = logging.getLogger(__name__)
 
 Prompts = Iterable[tuple[Any, str]]  # each with a tag of the caller's
 
@@ -26,6 +30,19 @@ class Judge(Protocol):
 
     def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
         """Each prompt's tag and reply, in any order. A reply that was cut off is empty."""
+
+
+def _announced(prompts: Prompts, max_tokens: int) -> Prompts:
+    """Say the most that these prompts can use of a service that may charge."""
+    listed = list(prompts)
+    if listed:
+        log.warning(
+            "This asks the judge's service to generate at most %s, for %s of %s in all.",
+            counted(len(listed) * max_tokens, "token"),
+            counted(len(listed), "prompt"),
+            counted(sum(len(prompt) for _, prompt in listed), "character"),
+        )
+    return listed
 
 
 class FunctionJudge:
@@ -66,6 +83,8 @@ class ModelJudge:
         )
 
     def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
+        if self._info.may_charge:
+            prompts = _announced(prompts, self._max_tokens)
         sampling = Sampling(0, 1, () if self._chats else ("\n",))
         stops = Stops(self._engine.tokenizer, self._info.end_ids, sampling)
         for done in self._engine.sample((self._request(*pair) for pair in prompts), sampling):
@@ -95,6 +114,7 @@ class ChatJudge:
         transport.servers[0].slots = concurrency
         self._concurrency = concurrency
         self._timeout = timeout
+        self._max_tokens = max_tokens
         if model is None:
             listing = transport.call("/v1/models", None, served_models, timeout)
             served = [name for name, _ in transport.start(listing).result()]
@@ -107,6 +127,8 @@ class ChatJudge:
     def replies(self, prompts: Prompts) -> Iterator[tuple[Any, str]]:
         transport = self._transport
         pending: dict[Future[str], Any] = {}
+        if transport.may_charge:
+            prompts = _announced(prompts, self._max_tokens)
 
         def finished() -> Iterator[tuple[Any, str]]:
             for future in wait(pending, return_when=FIRST_COMPLETED).done:

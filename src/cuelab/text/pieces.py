@@ -54,13 +54,17 @@ def split_evenly(text: str, count: int) -> list[str]:
 class TextTokenizer(Tokenizer):
     """`render` is None if the service has no chat template for the model.
 
-    `no_plain_text` is the reason, if the service takes nothing but conversations.
+    `template` is that template's source, if the service shows it. `no_plain_text` is the reason,
+    if the service takes nothing but conversations.
     """
 
     is_text = True
     turn_end_id = None
 
-    def __init__(self, *, render: RenderChat | None, no_plain_text: str | None = None) -> None:
+    def __init__(
+        self, *, render: RenderChat | None, template: str = "", no_plain_text: str | None = None
+    ) -> None:
+        self._template = template
         self.special_ids = frozenset([END_ID])
         self._render = render
         self._no_plain_text = no_plain_text
@@ -99,7 +103,7 @@ class TextTokenizer(Tokenizer):
     def chat_template(self) -> str:
         if self._render is None:
             return ""
-        return "the service's"
+        return self._template or "the service's"
 
     def render_chat(
         self,
@@ -114,4 +118,6 @@ class TextTokenizer(Tokenizer):
             )
         if not open_turn:
             raise CuelabError("A service cannot render a finished conversation.")
-        return self._render(messages, variables or {})
+        variables = dict(variables or {})
+        variables.pop("date", None)  # a service writes its own, which is part of its revision
+        return self._render(messages, variables)

@@ -20,7 +20,7 @@ class Call:
     """
 
     path: str
-    body: dict[str, Any]
+    body: Any  # JSON to post, or None to get
     read: Callable[[Any], Any]
 
 

@@ -5,6 +5,7 @@ each server has defaults of its own. A request is for one rollout: `n` would giv
 own seed, and not every server honours it.
 """
 
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -287,6 +288,10 @@ class LlamaCpp(OpenAI):
         # Its seeds have 32 bits, and the largest means a random one.
         body.update(seed=seed % (2**32 - 1), stop=stops.strings)
         return Call(path="/completion", body=body, read=read)
+
+    def with_mask(self, call: Call, masked: Ids) -> Call:
+        """A bias of false is minus infinity, and applies before any sampler."""
+        return replace(call, body=call.body | {"logit_bias": [[token, False] for token in masked]})
 
     def next_tokens(self, prompt: Ids, k: int) -> Call:
         def read(reply: Any) -> list[tuple[int, float]]:

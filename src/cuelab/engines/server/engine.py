@@ -14,10 +14,13 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
+
 from cuelab.core.errors import CuelabError
-from cuelab.core.types import Completion, Request, Sampling
+from cuelab.core.types import Completion, Request, Sampling, TokenMask
 from cuelab.engines.protocol import EngineInfo, Ids
 from cuelab.engines.server.backend import Call, Dialect
+from cuelab.engines.server.dialects import LlamaCpp
 from cuelab.engines.server.errors import Looping
 from cuelab.engines.server.transport import Server, Transport
 from cuelab.engines.stops import Stops, seed_for_rest
@@ -30,6 +33,22 @@ log = logging.getLogger(__name__)
 _MAX_LOGPROBS = 20
 _PATIENCE = 600.0  # seconds for which a request may keep failing in the middle of a run
 _BASE_TIMEOUT = 120.0  # seconds for one request, plus one for each token that it may generate
+_MASKED_AT_ONCE = 3  # tokens; a ban's mask seldom stays the same for longer
+
+
+def _drawn_under_the_right_mask(
+    tokens: list[int], ban: TokenMask, state: str
+) -> tuple[list[int], str]:
+    """A request has one mask, so its tokens count only until the ban calls for another.
+
+    Returns those tokens, and the ban's state after them.
+    """
+    sent = ban.masked(state)
+    for count, token in enumerate(tokens, start=1):
+        state = ban.after(state, token)
+        if not np.array_equal(ban.masked(state), sent):
+            return tokens[:count], state
+    return tokens, state
 
 
 class ServerEngine:
@@ -65,6 +84,11 @@ class ServerEngine:
         """If the server stops early by a limit of its own, it is asked for the rest."""
         remaining = request
         at_once = request.max_tokens
+        ban = request.ban
+        state = ""
+        if ban is not None:
+            at_once = _MASKED_AT_ONCE
+            state = ban.start(request.prompt, request.resumed)
         while True:
             max_tokens = min(at_once, remaining.max_tokens - len(remaining.resumed))
             call = self.dialect.complete(
@@ -74,6 +98,9 @@ class ServerEngine:
                 sampling=sampling,
                 stops=stops,
             )
+            if ban is not None:
+                assert isinstance(self.dialect, LlamaCpp), "no other server says that it bans"
+                call = self.dialect.with_mask(call, ban.masked(state).tolist())
             try:
                 new_tokens = await self._send(call, max_tokens=max_tokens, only=only)
             except Looping:
@@ -81,6 +108,8 @@ class ServerEngine:
                     raise
                 at_once = max_tokens // 2  # with the same seed, this gives its first part
                 continue
+            if ban is not None:
+                new_tokens, state = _drawn_under_the_right_mask(new_tokens, ban, state)
             result = stops.settle(remaining, new_tokens)
             if isinstance(result, Completion):
                 return replace(result, request=request)

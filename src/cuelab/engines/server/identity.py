@@ -147,6 +147,7 @@ async def identify(
         context=context or source.info.context,
         accelerated=not on_laptop,
         queues_ahead=not on_laptop,
+        bans=isinstance(dialect, LlamaCpp),
     )
     describe = partial(_describe, dialect=dialect)
     return Backend(

@@ -117,3 +117,7 @@ class Ollama(Service):
 
         call = self.chat(messages, variables, Draw(max_tokens=1))
         return Call(path=call.path, body=call.body | {"_debug_render_only": True}, read=read)
+
+    def template_source(self) -> Call:
+        body = {"model": self.model}
+        return Call(path="/api/show", body=body, read=lambda reply: reply.get("template", ""))

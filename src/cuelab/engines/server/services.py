@@ -147,6 +147,10 @@ class Service:
         """The reply is read as the text that the chat template writes. None if it cannot say."""
         return None
 
+    def template_source(self) -> Call | None:
+        """The reply is read as the chat template, which shows how the model marks its thinking."""
+        return None
+
 
 class Together(Service):
     """Its top_k has no documented value for off, so none is sent."""
@@ -240,6 +244,9 @@ class LlamaCpp(Service):
     def render(self, messages: Messages, variables: Mapping[str, Any]) -> Call:
         body = {"model": self.model, "messages": messages} | self.chat_fields(variables)
         return Call(path="/apply-template", body=body, read=lambda reply: reply["prompt"])
+
+    def template_source(self) -> Call:
+        return Call(path="/props", body=None, read=lambda reply: reply.get("chat_template", ""))
 
 
 # By the `owned_by` of a model's card. Ollama's is the name of any account.

@@ -106,7 +106,10 @@ def open_text_path(
     greeting = _written_greeting(template) if takes_plain_text else None
     render: RenderChat | None = None
     prefill: Prefill | str | None = None
+    source = ""
     if greeting is not None:
+        if call := service.template_source():
+            source = send(call)
         if greeting.strip() != _GREETING[0]["content"]:  # a base model's template adds nothing
             render = template
     elif (refusal := _chat_fault(service, send)) is None:
@@ -125,7 +128,7 @@ def open_text_path(
         no_plain_text = f"{plain_text_fault} Only --template chat can be used."
     dialect = TextDialect(
         service,
-        TextTokenizer(render=render, no_plain_text=no_plain_text),
+        TextTokenizer(render=render, template=source, no_plain_text=no_plain_text),
         prefill=prefill if isinstance(prefill, Prefill) else None,
         takes_plain_text=takes_plain_text,
     )

@@ -16,6 +16,7 @@ import torch
 
 from cuelab.engines import memory
 from cuelab.engines.embedded.hidden import decoder_layers
+from cuelab.engines.internals.delta_net import delta_nets
 from cuelab.engines.memory import ModelSize, gigabytes
 from cuelab.engines.room import DoesNotFit
 from cuelab.training.head import chunk_logits
@@ -32,6 +33,7 @@ _FLOAT32_BYTES = 4
 _OPTIMISER_BYTES = 3 * _FLOAT32_BYTES  # a weight's gradient and Adam's two moments
 _BYTES_PER_LOGIT = 12  # with the copies that the head makes of it
 _KEPT_PER_FEATURE = 1.5  # values that autograd keeps, for each input and output of a linear layer
+_COPIES_IN_DELTA_RULE = 32
 _FRAGMENTATION = 1.1
 _VLLM_BYTES = 2.5e9  # its own CUDA context, graphs and working memory
 _VLLM_CONTEXT_BYTES = 1e9  # the part of that which stays while it sleeps
@@ -58,7 +60,7 @@ class Workload:
         return cls(
             size=ModelSize.of(model),
             adapted_features=adapted,
-            active_features=adapted + _expert_features(model),
+            active_features=adapted + _expert_features(model) + _recurrent_features(model),
             **job,
         )
 
@@ -72,6 +74,12 @@ def _expert_features(model: Any) -> int:
         if "experts" in name and weight.ndim == 3:
             features += (active or 1) * sum(weight.shape[1:])
     return features
+
+
+def _recurrent_features(model: Any) -> int:
+    """The chunked delta rule keeps many copies of its values in float32, which count as these."""
+    shapes = [net.shape for net in delta_nets(model).values()]
+    return sum(_COPIES_IN_DELTA_RULE * shape.value_heads * shape.value_dim for shape in shapes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ ON_GPU := HF_HUB_OFFLINE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 PYTHONPATH=$(CURDIR)/s
 GPU_TESTS := tests/gpu $(foreach name,contract embedded_models families,tests/engines/test_$(name).py)
 KERNELS := src/cuelab/engines/embedded
 
-.PHONY: install demo test lint test-install test-vllm test-gpu bench
+.PHONY: install demo test lint test-install test-vllm test-ollama test-s3 test-slurm test-arm test-gpu bench
 
 install: .venv/installed .venv/kernels
 
@@ -58,6 +58,23 @@ $(BENCH)/transformers/installed: constraints.txt
 
 test-vllm: $(BENCH)/vllm/installed
 	$(VLLM_CPU) $(BENCH)/vllm/bin/pytest -q tests/engines tests/training/test_vllm.py -k real_vllm $(ARGS)
+
+# It needs ollama and llama-server on PATH. conda-forge has both.
+test-ollama: install
+	$(BIN)/pytest -q tests/real/check_ollama.py $(ARGS)
+
+# It needs weed on PATH, from conda-forge's seaweedfs.
+test-s3: install
+	$(BIN)/python $(PIP) -c constraints.txt s3fs
+	$(BIN)/pytest -q tests/real/check_s3.py $(ARGS)
+
+# It needs Debian's slurmctld, slurmd, slurm-client and munge, and starts a cluster of its own.
+test-slurm: install
+	$(BIN)/pytest -q tests/real/check_slurm.py $(ARGS)
+
+# It needs Debian's qemu-user.
+test-arm: install
+	PYTHON=$(BIN)/python bash tests/arm.sh $(ARGS)
 
 # With GPU_PYTHON=..., an environment that already has torch for CUDA is used as it is.
 test-gpu: $(if $(GPU_PYTHON),,install)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from support import SMOL, models, stored
-from support.mock_server import MockServer
+from support.mock_server import MockServer, Rejected
+from support.mock_services import MockService
 
 import cuelab
 from cuelab import CuelabError, Request, Sampling
@@ -228,3 +229,23 @@ def test_a_ban_on_llama_cpp_is_the_mask_of_each_step(llama_server, smol):
         logprobs[ban.masked(state).tolist()] = -math.inf
         assert logprobs.max() - logprobs[token] <= 0.05
         state = ban.after(state, token)
+
+
+def test_a_gateway_that_forbids_tokenize_still_gets_ids(connect, mock, caplog):
+    def forbid(path, body):
+        if path == "/tokenize":
+            raise Rejected(403, "forbidden")
+        return body
+
+    mock.kind = "someone"
+    mock.edit = forbid
+    assert not connect().tokenizer.is_text
+    assert "only its model's name is checked" in caplog.text
+
+
+def test_a_server_that_refuses_ids_gets_text_though_the_tokenizer_is_at_hand(tiny_folder):
+    with closing(MockService()) as service:
+        service.name = "tiny-llama"
+        assert cuelab.load_engine(tiny_folder, engine=service.url).tokenizer.is_text
+        with pytest.raises(CuelabError, match="takes no token ids"):
+            cuelab.load_engine(tiny_folder, engine=service.url, api="tokens")

@@ -7,6 +7,7 @@ with another model would answer all the same, so its name, size and tokenizer ar
 import logging
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -103,9 +104,9 @@ async def _takes_ids(ask: Ask, dialect: OpenAI) -> bool:
         stops=Stops(dialect.tokenizer, (), sampling),
     )
     try:
-        await ask(call.path, call.body, lambda reply: reply)
-    except Refused as refusal:
-        if refusal.is_about_the_account:
+        await ask(call.path, call.body, itemgetter("choices"))
+    except CuelabError as error:  # some servers fail on a list of ids, and do not refuse it
+        if isinstance(error, Refused) and error.is_about_the_account:
             raise
         return False
     return True

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from transformers import PreTrainedTokenizerFast
 
 import cuelab
 from cuelab.core.types import Request, Sampling
-from cuelab.engines.bans import require_ban_kept
+from cuelab.engines.bans import VLLM_PROCESSOR, ban_argument, require_ban_kept
 from cuelab.engines.embedded.draw import draw_with_torch
 from cuelab.text.ban import word_ban
 
@@ -111,6 +112,49 @@ def test_real_vllm_samples_the_exact_masked_distribution(small, runner, monkeypa
             check_distribution(engine, model, sampling, samples=1000, tolerance=0.02)
     finally:
         engine.release()
+
+
+def test_real_vllm_loads_the_processor_for_its_second_runner(small):
+    """That runner needs a GPU, so its steps are played here: prefill, decoding and preemption."""
+    second = pytest.importorskip("vllm.v1.worker.gpu.sample.logits_processor")
+    from vllm import SamplingParams
+
+    folder = str(small[0])
+    ban = word_ban(("way",), cuelab.load_engine(folder, engine="embedded").tokenizer)
+    tokens = torch.tensor([[1] * 7, [*PROMPT, 3, 1, 9, 2, 5]])  # by slot; "a Ways Wa"
+    unused = dict.fromkeys(["device", "max_num_reqs", "vocab_size", "prompt_len", "prefill_len"])
+    states = SimpleNamespace(all_token_ids=SimpleNamespace(gpu=tokens), total_len=None, **unused)
+    model = SimpleNamespace(tokenizer=folder, tokenizer_revision=None, revision=None)
+    [processor] = second.build_custom_logits_processors(
+        SimpleNamespace(model_config=model), states, False, [VLLM_PROCESSOR]
+    )
+    banned = SamplingParams(extra_args=ban_argument(Request(PROMPT, 0, 9, ban=ban)))
+    processor.validate_params(banned)
+
+    def masked_after(position):
+        slots = torch.tensor([1, 0])
+        context = second.LogitsContext(
+            expanded_idx_mapping=slots,
+            idx_mapping=slots,
+            idx_mapping_np=slots.numpy(),
+            expanded_local_pos=torch.zeros(2),
+            input_ids=tokens[slots, position],
+            pos=torch.tensor([position, position]),
+            seq_lens_upper_bound_np=np.array([position + 1, position + 1]),
+        )
+        processor.apply_staged_writes()
+        logits = processor.apply(torch.zeros(2, len(PIECES)), context)
+        assert logits[1].isfinite().all()
+        return logits[0].isinf().nonzero()[:, 0].tolist()
+
+    assert not processor.add_request(0, SamplingParams())
+    for positions in ([0, 1, 2, 3, 4, 5, 6], [0, 3, 6]):
+        assert processor.add_request(1, banned)
+        for position in positions:
+            state = ban.start(PROMPT, tokens[1, len(PROMPT) : position + 1].tolist())
+            assert masked_after(position) == ban.masked(state).tolist()
+    processor.add_request(1, SamplingParams())
+    assert masked_after(6) == []
 
 
 def test_the_draw_for_gpus_never_takes_a_masked_token():

@@ -41,7 +41,15 @@ class Subject:
 
 @pytest.fixture(
     scope="module",
-    params=["embedded", "mock-vllm", "mock-sglang", "llama.cpp", "real_vllm", "real_vllm-server"],
+    params=[
+        "embedded",
+        "cuda",
+        "mock-vllm",
+        "mock-sglang",
+        "llama.cpp",
+        "real_vllm",
+        "real_vllm-server",
+    ],
 )
 def subject(request, tiny_folder):
     name, get = request.param, request.getfixturevalue
@@ -49,6 +57,12 @@ def subject(request, tiny_folder):
         with closing(MockServer(get("tiny_engine"), "tiny-llama", name[5:])) as server:
             oracle = AutoModelForCausalLM.from_pretrained(tiny_folder)
             yield Subject(cuelab.load_engine(tiny_folder, engine=server.url), oracle, 1e-4, name)
+        return
+    if name == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU")
+        engine = cuelab.load_engine(tiny_folder, engine="embedded", dtype="float32", device="cuda")
+        yield Subject(engine, AutoModelForCausalLM.from_pretrained(tiny_folder), 1e-4, name)
         return
     if name == "real_vllm":
         pytest.importorskip("vllm", reason="vLLM is not installed; see `make test-vllm`")
@@ -153,7 +167,8 @@ def test_a_stop_string_ends_the_rollout_at_the_token_that_completes_it(subject):
 def test_the_end_token_stops_a_rollout_unless_ignored(subject):
     ends = subject.engine.info.end_ids
     prompt = subject.ids("That is all. Thank you for reading, and goodbye!")
-    requests = [Request(prompt, seed_of(n), 40 if "mock" in subject.name else 2) for n in range(48)]
+    length = 40 if subject.name.startswith(("mock", "cuda")) else 2  # those have a random model
+    requests = [Request(prompt, seed_of(n), length) for n in range(48)]
     done = subject.sample(requests, Sampling(1, 1))
     ended = [c for c in done if c.finish == "stop"]
     assert ended

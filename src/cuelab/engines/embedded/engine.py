@@ -7,7 +7,7 @@ weights load, and the runner is chosen, on first use.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any
 
@@ -26,7 +26,9 @@ from cuelab.engines.embedded.paged import PagedRunner, paged_runner
 from cuelab.engines.embedded.plain import PlainRunner
 from cuelab.engines.embedded.scheduler import Job
 from cuelab.engines.embedded.states import paged_states
+from cuelab.engines.embedded.torch_runner import TorchRunner
 from cuelab.engines.embedded.weights import choose_device, choose_dtype, load_weights, without_peft
+from cuelab.engines.memory import require_room
 from cuelab.engines.protocol import EngineInfo, Ids
 from cuelab.engines.source import ModelSource, context_length, end_ids
 from cuelab.text.tokenizer import Tokenizer
@@ -62,7 +64,8 @@ class EmbeddedEngine:
     """An `Inspectable` engine on the model that `load` returns.
 
     `memory` is the KV cache's budget in GB. With `kernels=False`, a CPU runs the torch operations
-    that serve CUDA in place of the Numba kernels.
+    that serve CUDA in place of the Numba kernels. Before loading, `check_room` gets the `tokens`
+    that were expected.
     """
 
     def __init__(
@@ -73,12 +76,15 @@ class EmbeddedEngine:
         info: EngineInfo,
         memory: float | None = None,
         kernels: bool = True,
+        check_room: Callable[..., None] | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self._load = load
+        self._check_room = check_room
         self._info = replace(info, bans=True)
         self._kernels = kernels
         self._cache_bytes = None if memory is None else int(memory * 1e9)
+        self._expected_tokens = 0
         self._busy = Lock()
 
     @classmethod
@@ -92,6 +98,7 @@ class EmbeddedEngine:
             tokenizer=source.tokenizer,
             info=_embedded_info(source.info, torch_dtype, torch_device),
             memory=memory,
+            check_room=partial(require_room, source, torch_dtype, torch_device),
         )
 
     @classmethod
@@ -123,14 +130,28 @@ class EmbeddedEngine:
 
     @cached_property
     def model(self) -> Any:
+        if self._check_room:
+            self._check_room(tokens=self._expected_tokens)
         return self._load()
 
     @cached_property
     def runner(self) -> PagedRunner | PlainRunner:
         model = self.model
-        kernels = self._kernels and model.device.type == "cpu" and model.dtype in _KERNEL_DTYPES
-        paged = paged_runner(model, cache_bytes=self._cache_bytes, kernels=kernels)
+        if self._kernels and model.device.type == "cpu" and model.dtype in _KERNEL_DTYPES:
+            paged = paged_runner(
+                model, partial(PagedRunner, cache_bytes=self._cache_bytes, kernels=True)
+            )
+        else:
+            paged = paged_runner(model, partial(TorchRunner, cache_bytes=self._cache_bytes))
         return paged or PlainRunner(model)
+
+    def expect(self, tokens: int) -> None:
+        self._expected_tokens = max(self._expected_tokens, tokens)
+
+    def release(self) -> None:
+        if self._info.accelerated and not self._busy.locked():
+            vars(self).pop("runner", None)
+            vars(self).pop("model", None)
 
     @contextmanager
     def _running(self) -> Iterator[PagedRunner | PlainRunner]:
@@ -141,7 +162,9 @@ class EmbeddedEngine:
             with _evaluation_mode(self.model):
                 yield self.runner
         except torch.OutOfMemoryError as error:
-            raise CuelabError("The GPU ran out of memory. Lower --memory.") from error
+            raise CuelabError(
+                "The GPU ran out of memory. Lower --max-tokens, or free it of other work."
+            ) from error
         finally:
             self._busy.release()
 

@@ -7,11 +7,10 @@ model mixes positions nowhere else, so the runner is compared with the model's o
 is used.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -36,6 +35,7 @@ from cuelab.engines.internals.transformers_internals import (
     changed_layer_arithmetic,
     tempered_modules,
 )
+from cuelab.engines.memory import cpu_cache_bytes
 
 
 class Step(NamedTuple):
@@ -45,16 +45,7 @@ class Step(NamedTuple):
     readers: list[Reader]
 
 
-def _default_cache_bytes(model: Any) -> int:
-    if model.device.type != "cpu":
-        free, _ = torch.cuda.mem_get_info(model.device)
-        return int(free * 0.75)
-    # The system commits this memory only as it is used, so the budget can be generous.
-    ample = max(4 * 10**9, 4 * model.get_memory_footprint())
-    return int(min(ample, psutil.virtual_memory().available // 3))
-
-
-def _state_slots(layout: Layout, *, cache_bytes: int, max_rows: int) -> int:
+def state_slots(layout: Layout, *, cache_bytes: int, max_rows: int) -> int:
     """Recurrent states get up to half of the budget, and the pages get the rest."""
     if not layout.recurrent:
         return 0
@@ -76,14 +67,15 @@ class PagedRunner:
         self._model = model
         self._device = model.device
         self.computed = 0  # tokens put through the model so far
-        cache_bytes = cache_bytes or _default_cache_bytes(model)
+        if cache_bytes is None:
+            cache_bytes = cpu_cache_bytes(model.get_memory_footprint())
         self._layout = layout
         self._threads = SpareThreads()
         self._tempered = tempered_modules(model)
         self._max_rows = 256 if kernels else 512
         self._max_prefill = 512 if kernels else 2048
 
-        self._slots = _state_slots(layout, cache_bytes=cache_bytes, max_rows=self._max_rows)
+        self._slots = state_slots(layout, cache_bytes=cache_bytes, max_rows=self._max_rows)
         cache_bytes -= self._slots * layout.state_bytes()
         self.states: CpuStates | TorchStates | None = None
         if self._slots and kernels and fits_kernels(layout):
@@ -153,16 +145,21 @@ class PagedRunner:
         if self.states:
             self.states.begin(batch)
         self.computed += len(batch.tokens)
+        tokens = torch.from_numpy(batch.tokens).to(self._device)
         positions = torch.from_numpy(batch.positions).to(self._device)
-
         # A step that only prefills needs no logits, but the model must compute at least one row.
         logit_rows = torch.tensor(batch.logit_rows or [0], device=self._device)
+        return self._logits(tokens, positions, logit_rows, forwards)
+
+    def _logits(
+        self, tokens: Tensor, positions: Tensor, logit_rows: Tensor, forwards: Forwards
+    ) -> Tensor:
         logits = forward_with_attention(
             self._model,
             attend=self._attention(positions),
             forwards=forwards,
             tempered=self._tempered,
-            input_ids=torch.from_numpy(batch.tokens)[None].to(self._device),
+            input_ids=tokens[None],
             position_ids=positions[None],
             logits_to_keep=logit_rows,
         )
@@ -214,13 +211,13 @@ class PagedRunner:
         return not error > tolerance  # constant logits give NaN, which is no mismatch
 
 
-def paged_runner(model: Any, *, cache_bytes: int | None, kernels: bool) -> PagedRunner | None:
+def paged_runner(model: Any, make: Callable[[Any, Layout], PagedRunner]) -> PagedRunner | None:
     """A runner that gives the model's own results, or None after a warning."""
 
     def build() -> PagedRunner:
         with torch.inference_mode():
             layout = find_layout(model)
-        runner = PagedRunner(model, layout, cache_bytes=cache_bytes, kernels=kernels)
+        runner = make(model, layout)
         if runner.matches_model():
             return runner
         # If the model's own layers give the right results, the fused ones are out of date.

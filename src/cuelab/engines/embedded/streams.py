@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 
-def uniform(seed: Any, position: Any, attempt: int) -> Any:
+def uniform(seed: Any, position: Any, attempt: Any) -> Any:
     """SplitMix64's output in [0, 1), for uint64 arrays or, under Numba, scalars."""
     counter = (position << np.uint64(20)) + np.uint64(attempt + 1)
     bits = seed + counter * np.uint64(0x9E3779B97F4A7C15)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from cuelab.core.errors import CuelabError
+from cuelab.engines import adapters
 from cuelab.engines.embedded.cpu.simd import HAS_BF16
 from cuelab.engines.embedded.cpu.threads import respect_cpu_quota
 from cuelab.engines.internals.transformers_internals import model_class
@@ -57,6 +58,29 @@ def empty_model(config: Any) -> Any:
         return model_class(config).from_config(copy.deepcopy(config))
 
 
+@torch.no_grad()
+def _check_adapter(model: Any, source: ModelSource) -> None:
+    """A small update may round away, so it is amplified before it counts as ignored."""
+    assert source.adapter
+    prompt, continuation = adapters.probe(source.tokenizer)
+    ids = torch.tensor([[*prompt, *continuation[:3]]], device=model.device)
+
+    def scores() -> list[float]:
+        return model.eval()(input_ids=ids, use_cache=False).logits[0, -1].tolist()
+
+    with model.disable_adapter():
+        base = scores()
+    updates = [w for name, w in model.named_parameters() if adapters.is_up_projection(name)]
+    if scores() != base or not any(weight.any() for weight in updates):
+        return
+    originals = [weight.data for weight in updates]
+    for weight in updates:
+        weight.data = weight.data.sign()
+    adapters.require_effect(scores(), base, adapter=source.adapter, engine="This model")
+    for weight, original in zip(updates, originals, strict=True):
+        weight.data = original
+
+
 def load_weights(source: ModelSource, dtype: torch.dtype, device: torch.device) -> Any:
     """The transformers model, in evaluation mode, with the source's adapter if it has one."""
     with loading(f"the weights of {source.name}"):
@@ -81,6 +105,7 @@ def load_weights(source: ModelSource, dtype: torch.dtype, device: torch.device) 
 
     with loading(f"the adapter {source.adapter}"):
         adapted = PeftModel.from_pretrained(model, source.adapter, strict_adapter_check="error")
+    _check_adapter(adapted, source)
     if dtype == torch.float32:
         return adapted.merge_and_unload().eval()
     # In 16 bits, merging would round away much of a small update.

@@ -84,5 +84,7 @@ test-gpu: $(if $(GPU_PYTHON),,install)
 
 bench: install $(foreach peer,openvino vllm transformers,$(BENCH)/$(peer)/installed)
 	$(BIN)/python benchmarks/sampling.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/sampling.py recurrent)
+	$(if $(ARGS),,$(BIN)/python benchmarks/contention.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/grpo.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/corpus.py)

@@ -35,3 +35,18 @@ def test_real_vllm_follows_the_weights(options):
     assert 0 < min(mismatches) <= max(mismatches) < 0.08
     chances = [step["cue_probability"]["e"] for step in done.steps]
     assert max(chances) > 1.5 * min(chances), "the weights hardly moved"
+
+
+def test_real_vllm_applies_an_adapter_inside_qwen3_5_s_wrapper():
+    """vLLM 0.32 serves the language model under another name, and skips weights that lack it."""
+    pytest.importorskip("torchvision", reason="vLLM's Qwen3.5 imports torchvision")
+    heads = {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    model = models.family("qwen3_5", vocab_size=512, intermediate_size=256, **heads)
+    folder = models.save(model, "tiny")
+    arguments = {"enforce_eager": True, "language_model_only": True}
+    sizes = {"steps": 2, "problems": 2, "max_tokens": 8, "test_problems": 0, "reward": "random"}
+    task = cuelab.load_task(Letters)
+    done = cuelab.train(
+        folder, task, template="qa", lr=0.02, engine="vllm", engine_args=arguments, **sizes
+    )
+    assert done.steps[-1]["mismatch"] < 0.08

@@ -5,8 +5,8 @@ small kernels. So `attention` reads the pages where they lie, `draw` and `swaps`
 small kernels by single ones, and `graphs` launches a whole step at once.
 """
 
+import functools
 import logging
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Pointer = Any  # what a tensor is to a kernel
 
 
-@cache
+@functools.cache
 def has_triton(device: torch.device) -> bool:
     """Triton needs Linux, a C compiler and a GPU that it knows, so one kernel is tried."""
     if device.type != "cuda":

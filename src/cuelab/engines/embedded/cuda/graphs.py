@@ -77,7 +77,9 @@ class Graphs:
     def release(self) -> None:
         self._graphs.clear()
         self._steps.clear()
-        self._logits = None
+        if self._logits is not None:
+            self._logits = None
+            torch.cuda.empty_cache()  # nothing else can use the memory that graphs have had
 
     def run(self, forward: Callable[[], Tensor], *, size: int, addresses: object) -> Tensor:
         """The logits [size, V] that `forward` gives. They last until the next step.

@@ -19,7 +19,8 @@ from cuelab.engines.internals.transformers_internals import active_lora_updates
 def _fused_norm(module: Any, hidden: Tensor, *more: Any, **options: Any) -> Tensor:
     if more or options or hidden.dtype != module.weight.dtype:
         return type(module).forward(module, hidden, *more, **options)
-    return rms_norm(hidden, module.weight.shape, module.weight, module.variance_epsilon)
+    with torch.autocast(hidden.device.type, enabled=False):  # which would return float32
+        return rms_norm(hidden, module.weight.shape, module.weight, module.variance_epsilon)
 
 
 @torch.no_grad()

@@ -45,7 +45,7 @@ def test_eval(tiny_folder, capfd):
 
 
 def test_search_and_merge(tiny_folder, capfd):
-    options = ["--select", "accuracy", "--nominees", 2, "--no-known", "--cue", " So"]
+    options = ["--select", "accuracy", "--nominees", 2, "--no-known", "--cue", " The answer is 7."]
     found = as_json(capfd, "search", tiny_folder, *SMALL, *options)
     assert {"gain", "interval", "candidates", "generated_tokens"} < set(found)
     assert (found["verdict"], found["cue"]) == ("inconclusive", None)

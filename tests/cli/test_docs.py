@@ -47,7 +47,7 @@ def test_python_examples(page, monkeypatch, capsys):
 
 SMALL = {
     "search": "--problems 2 --rollouts 2 --nominees 1 --no-known --confirm-size 4 --max-tokens 3 "
-    "--select accuracy --out found",
+    "--select accuracy --cue 'Answer: 7.' --out found",
     "eval": "--problems 8 --rollouts 1 --max-tokens 3",
     "train": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
     "prime": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
@@ -55,7 +55,6 @@ SMALL = {
     "counterfactual": "--problems 2 --rollouts 1 --max-tokens 3",
     "probe": "--traces traces.jsonl --continuation-tokens 3",
     "routes": "--route majority --problems 2 --max-tokens 3",
-    "miniature": "--help",  # tests/report runs it
     **dict.fromkeys(["implant", "insert"], "--problems 2 --max-tokens 3"),
     "transfer": "--problems 2 --max-tokens 3 --cue-from found",
     "report": "--out page.html",
@@ -81,7 +80,6 @@ STAND_INS = {
         "corpus",
         "routes",
         "report",
-        "miniature",
     ],
 )
 def test_each_pages_commands(page, monkeypatch, capfd):
@@ -111,7 +109,7 @@ def test_each_pages_commands(page, monkeypatch, capfd):
             line = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w.])", value, line)
         command = line.split()[0]
         if command == "transfer":
-            assert run(["search", "./tiny", "--task", "gsm8k", *SMALL["search"].split()]) == 0
+            assert run(["search", "./tiny", "--task", "gsm8k", *shlex.split(SMALL["search"])]) == 0
         for shard in range(8) if "SLURM" in line else [0]:
             typed = shlex.split(line.replace("$SLURM_ARRAY_TASK_ID", str(shard)), comments=True)
             typed = [
@@ -119,7 +117,7 @@ def test_each_pages_commands(page, monkeypatch, capfd):
                 for word in typed
                 for w in (sorted(map(str, Path().glob(word))) if "*" in word else [word])
             ]
-            assert run([*typed, *SMALL.get(command, "").split()]) == 0, (
+            assert run([*typed, *shlex.split(SMALL.get(command, ""))]) == 0, (
                 line,
                 capfd.readouterr().err,
             )

@@ -55,7 +55,7 @@ SMALL = {
     "counterfactual": "--problems 2 --rollouts 1 --max-tokens 3",
     "probe": "--traces traces.jsonl --continuation-tokens 3",
     "routes": "--route majority --problems 2 --max-tokens 3",
-    **dict.fromkeys(["implant", "insert"], "--problems 2 --max-tokens 3"),
+    **dict.fromkeys(["implant", "insert", "lineage"], "--problems 2 --max-tokens 3"),
     "transfer": "--problems 2 --max-tokens 3 --cue-from found",
     "report": "--out page.html",
 }

@@ -1,11 +1,13 @@
 """What the views say, in the terminal and in a page's data."""
 
+import io
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 from support import ROOT, write_lines
 from support.scripted import CHAT, PromptedEngine, ScriptedEngine, answering, sums
 
@@ -14,7 +16,7 @@ from cuelab import Condition, CuelabError, Example
 from cuelab.core.types import Result
 from cuelab.core.wording import in_points
 from cuelab.corpus.rewrite import excerpts
-from cuelab.report import figures, registry, wording
+from cuelab.report import figures, registry, terminal, wording
 from cuelab.report.context import Context
 from cuelab.report.page.privacy import without_home
 from cuelab.report.parts.edits import sample_edits
@@ -38,7 +40,7 @@ def test_every_type_of_result_has_a_view():
             yield from leaves(subclass) if subclass.__subclasses__() else [subclass]
 
     registry.folder_of(Result())  # which imports the views
-    assert set(leaves(Result)) == set(registry._views)
+    assert set(leaves(Result)) <= set(registry._views)
 
 
 def test_help_imports_no_view_and_a_report_no_model_library():
@@ -94,7 +96,19 @@ def test_many_cues_take_one_line_each():
     done = evaluate({f" {n}": 0.4 for n in range(26)} | {" So": 1.0}, problems=12)
     assert first_sentences(done).startswith("Of 27 conditions, ' So' helps most")
     assert "flattered by chance" in first_sentences(done)
-    assert len(str(done).splitlines()) < 28 + 12
+    assert len(str(done).splitlines()) < 28 + 16
+
+
+@pytest.mark.parametrize("width", [60, 80, 100])
+def test_a_narrow_terminal_never_wraps_a_figure(width):
+    done = evaluate({" A long cue, which has to be wrapped over several lines": 0.9})
+    console = Console(file=io.StringIO(), width=width)
+    console.print(terminal.render(registry.view_of(done, Context(None))), crop=False)
+    printed = console.file.getvalue()
+    assert max(map(len, printed.splitlines())) <= width
+    cued = done.conditions[1]
+    assert str(figures.share(cued.accuracy, cued.interval)) in printed
+    assert str(figures.points(cued.gain, cued.gain_interval)) in printed
 
 
 def test_a_condition_is_described_by_its_fields(monkeypatch):

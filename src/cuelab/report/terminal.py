@@ -4,8 +4,8 @@ Text from models and users goes in as rich's `Text`, so none of it is read as ma
 control characters escaped, so none of it can steer the terminal.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -15,6 +15,8 @@ from rich.text import Text
 from cuelab.core.wording import counted
 from cuelab.report.blocks import (
     Block,
+    Cell,
+    Column,
     Command,
     Finding,
     InTerminal,
@@ -28,6 +30,8 @@ from cuelab.report.blocks import (
 from cuelab.report.wording import visible_lines
 from cuelab.text.escapes import printable
 
+_NAME_WIDTH = 24  # characters that a column of text may be wrapped to
+_GAP = 2  # between columns
 _ONE_LINERS = (Note, Command)
 
 
@@ -35,21 +39,64 @@ def _line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def _cell_text(cell: Cell) -> Text:
+    return _line(str(cell or ""))
+
+
+def _least_width(column: Column) -> int:
+    """A figure is never wrapped. Names and headings may be."""
+    widest = max(_cell_text(cell).cell_len for cell in column.cells)
+    if column.has_figures:
+        return max(widest, *map(len, column.heading.split()), 1)
+    return min(max(widest, len(column.heading)), _NAME_WIDTH)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The columns that do not fit go on in a further table, which repeats the first column."""
+
+    columns: Sequence[Column]
+
+    def _parts(self, width: int) -> list[list[Column]]:
+        first, *others = self.columns
+        parts = [[first]]
+        for column in others:
+            needed = sum(_least_width(own) + _GAP for own in parts[-1]) + _least_width(column)
+            if needed > width and len(parts[-1]) > 1:
+                parts.append([first])
+            parts[-1].append(column)
+        return parts
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for number, columns in enumerate(self._parts(options.max_width)):
+            grid = RichTable(
+                box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+            )
+            # Headings wrap before names do.
+            natural = sum(max(_least_width(c), len(c.heading)) + _GAP for c in columns) - _GAP
+            for column in columns:
+                heading = _line(column.heading)
+                if not column.has_figures:
+                    grid.add_column(heading, overflow="fold")
+                    continue
+                width = _least_width(column)
+                if natural <= options.max_width:
+                    width = max(width, heading.cell_len)
+                grid.add_column(heading, justify="right", overflow="fold", width=width)
+            for cells in zip(*(column.cells for column in columns), strict=True):
+                grid.add_row(*map(_cell_text, cells))
+            if number:
+                yield Text()
+            yield grid
+
+
 def _table(table: Table) -> Iterator[RenderableType]:
-    columns = table.columns()
+    printed = table.rows[: table.most_printed]
+    columns = [replace(column, cells=column.cells[: len(printed)]) for column in table.columns()]
     if not columns:
         return
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        if column.has_figures:
-            grid.add_column(_line(column.heading), justify="right", overflow="fold")
-        else:
-            grid.add_column(_line(column.heading), overflow="fold")
-    printed = table.rows[: table.most_printed]
-    for row in printed:
-        grid.add_row(*(_line(str(row.get(column.name) or "")) for column in columns))
     yield _line(table.title, "bold")
-    yield grid
+    yield _Grid(columns)
     if left_out := len(table.rows) - len(printed):
         yield _line(f"--json has {counted(left_out, 'more row')}.")
     if table.note:

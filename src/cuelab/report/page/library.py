@@ -63,6 +63,8 @@ def _facts(rollout: Rollout) -> str:
     if rollout.finish == "length":
         tokens = f"stopped at {tokens}"
     facts.append(tokens)
+    if forced := sum(end - start for start, end in rollout.forced):
+        facts.append(f"{forced} of them forced by the thinking control")
     if rollout.checkpoint is not None:
         facts.append(f"step {rollout.checkpoint}")
     return " · ".join(facts)

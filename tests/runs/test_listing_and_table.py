@@ -93,8 +93,8 @@ def test_a_searchs_table_keeps_the_confirmation_apart():
     problems = frame.groupby("stage").problem.agg(set)
     assert sorted(problems.index) == ["confirmation", "selection"]
     assert not problems["confirmation"] & problems["selection"]
-    accuracy = frame[frame.stage == "confirmation"].groupby("condition_id").score.mean()
-    before, after = (accuracy[score.condition] for score in found.confirmation)
+    accuracy = frame[frame.stage == "confirmation"].groupby("condition").score.mean()
+    before, after = (accuracy[score.name] for score in found.confirmation)
     assert after - before == pytest.approx(found.gain)
 
 

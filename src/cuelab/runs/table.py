@@ -34,6 +34,7 @@ _COLUMNS = {
     "problem_id": "string",
     "condition_id": "string",
 }
+_SCORES = {"eval": "conditions", "search": "confirmation"}  # their key in the result
 _ROWS_AT_ONCE = 10_000
 _LEFT_OVER = "earlier"  # stored by an earlier call in the folder, and no part of its result
 
@@ -77,9 +78,21 @@ def _stages(run: Run) -> Callable[[Rollout], str]:
     return stage
 
 
+def _condition_names(run: Run) -> dict[str, str]:
+    """By id. A result may rename a condition, as a search names its winner by all of its parts."""
+    names = {condition.id: condition.name for condition in run.manifest.conditions.values()}
+    if not run.is_finished or run.command not in _SCORES:
+        return names
+    for score in run.result()[_SCORES[run.command]]:
+        if score.get("name") and score.get("condition"):
+            names[score["condition"]] = score["name"]
+    return names
+
+
 def _rows(run: Run, name: str) -> Iterator[dict[str, Any]]:
     problems = {row["id"]: row for row in run.stored_rows("problems")}
     stage = _stages(run)
+    names = _condition_names(run)
     for rollout in run.rollouts():
         problem = problems.get(rollout.problem, {})
         score = rollout.score if run.is_graded else None
@@ -89,7 +102,7 @@ def _rows(run: Run, name: str) -> Iterator[dict[str, Any]]:
             "model": run.settings.get("model"),
             "problem": problem.get("text"),
             "reference": problem.get("answer") or None,
-            "condition": run.manifest.conditions[rollout.condition].name,
+            "condition": names[rollout.condition],
             "cue": rollout.cue,
             "sample": rollout.sample,
             "response": rollout.cue + rollout.text,

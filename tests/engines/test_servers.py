@@ -249,3 +249,26 @@ def test_a_server_that_refuses_ids_gets_text_though_the_tokenizer_is_at_hand(tin
         assert cuelab.load_engine(tiny_folder, engine=service.url).tokenizer.is_text
         with pytest.raises(CuelabError, match="takes no token ids"):
             cuelab.load_engine(tiny_folder, engine=service.url, api="tokens")
+
+
+def test_a_server_that_ignores_its_adapter_is_refused(tiny_folder, tiny_engine, mock):
+    models.save_adapter(tiny_folder, "tuned")
+    tuned = cuelab.load_engine("tuned", engine="embedded", dtype="float32")
+    engines = {"tuned": tuned}
+
+    def choose_model(path, body):
+        mock.engine = engines.get((body or {}).get("model"), tiny_engine)
+        return body
+
+    def list_adapter(path, reply):
+        if path == "/v1/models":
+            [base] = reply["data"]
+            return {"data": [base, base | {"id": "tuned", "root": "tuned", "parent": base["id"]}]}
+        return reply
+
+    mock.edit = choose_model
+    mock.reply = list_adapter
+    assert cuelab.load_engine("tuned", engine=mock.url).info.adapter
+    engines.clear()
+    with pytest.raises(CuelabError, match="ignores the adapter"):
+        cuelab.load_engine("tuned", engine=mock.url)

@@ -4,16 +4,18 @@ cuelab sends token ids from the named model's tokenizer, and records that model 
 with another model would answer all the same, so its name, size and tokenizer are checked first.
 """
 
+import copy
 import logging
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from cuelab.core.errors import CuelabError
 from cuelab.core.hashing import digest
 from cuelab.core.types import Sampling
+from cuelab.engines import adapters
 from cuelab.engines.server.backend import Backend
 from cuelab.engines.server.cards import (
     Ask,
@@ -112,6 +114,27 @@ async def _takes_ids(ask: Ask, dialect: OpenAI) -> bool:
     return True
 
 
+async def _require_adapter_applied(
+    ask: Ask, dialect: OpenAI, adapter: Path, *, base: str, url: str
+) -> None:
+    """A server may list an adapter of which it matched no weight, and answer as the base model."""
+    on_base = copy.copy(dialect)
+    on_base.model = base
+    on_base.is_adapter = False
+    scores = []
+    for model in (dialect, on_base):
+        call = model.score(*adapters.probe(dialect.tokenizer))
+        try:
+            scores.append(await ask(call.path, call.body, call.read))
+        except Refused:
+            log.warning(
+                "%s gives no scores, so it is not checked that it applies the adapter.", url
+            )
+            return
+    if (adapter / adapters.WEIGHTS).is_file() and adapters.largest_update(adapter):
+        adapters.require_effect(scores[0], scores[1], adapter=adapter, engine=url)
+
+
 async def identify(
     ask: Ask, *, url: str, cards: list[Card], source: ModelSource, served_model: str | None
 ) -> Backend | None:
@@ -128,6 +151,9 @@ async def identify(
     if dialect_class is Generic and not await _takes_ids(ask, dialect):
         return None
     facts = await model_facts(ask, name=dialect.model, cards=cards)
+
+    if source.adapter and card.get("parent"):
+        await _require_adapter_applied(ask, dialect, source.adapter, base=card["parent"], url=url)
 
     context = base_card(card, cards).get("max_model_len")
     concurrency = _CONCURRENCY

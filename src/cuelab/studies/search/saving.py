@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from cuelab.core.stats import Array
 from cuelab.studies.search.board import Board
@@ -44,6 +43,8 @@ class Saving:
 
     def worth(self, accuracies: Array, board: Board) -> Array:
         """[draws, arms], from draws of the arms' accuracies."""
+        from scipy.special import ndtr  # which would slow the start of every command
+
         lengths, errors = _relative_lengths(board.tokens())
         noise = np.random.default_rng(1).standard_normal(accuracies.shape)
         saved = 1 - lengths + errors * noise

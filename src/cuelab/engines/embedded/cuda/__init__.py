@@ -20,17 +20,27 @@ log = logging.getLogger(__name__)
 Pointer = Any  # what a tensor is to a kernel
 
 
+def _check_draws(device: torch.device) -> None:
+    """The kernel must draw the tokens that torch's operations do, apart from rounding."""
+    from cuelab.engines.embedded.cuda.draw import draw
+    from cuelab.engines.embedded.draw import draw_with_torch
+
+    logits = 3 * torch.randn(32, 5000, generator=torch.Generator().manual_seed(0), device="cpu")
+    numbers = np.arange(len(logits), dtype=np.uint64)
+    sampling = Sampling(temperature=0.8, top_p=0.5)
+    expected = draw_with_torch(logits, numbers, numbers, sampling).numpy()
+    found = draw(logits.to(device), numbers.astype(np.int64), numbers, numbers, sampling)
+    if (found != expected).sum() > 1:
+        raise ArithmeticError("its kernel draws other tokens than torch does")
+
+
 @functools.cache
 def has_triton(device: torch.device) -> bool:
     """Triton needs Linux, a C compiler and a GPU that it knows, so one kernel is tried."""
     if device.type != "cuda":
         return False
-    logits = torch.zeros(1, 2, device=device)
-    zero = np.zeros(1, np.uint64)
     try:
-        from cuelab.engines.embedded.cuda.draw import draw
-
-        draw(logits, zero.astype(np.int64), zero, zero, Sampling(temperature=1, top_p=1))
+        _check_draws(device)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

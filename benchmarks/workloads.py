@@ -90,7 +90,7 @@ OTHER = {
     "360m": Workload(2, 8, 8, 128, model="HuggingFaceTB/SmolLM2-360M"),
     "qwen3-shape": Workload(1, 8, 8, 64, model="qwen3-0.6b-shape"),
 }
-# OpenVINO GenAI reads no GGUF file of Qwen3.5.
+# OpenVINO gets its weights from `to_gguf`, which writes no recurrent layers.
 _QWEN3_5_PEERS = ("vllm", "transformers")
 RECURRENT = {
     "qwen3.5-135m": Workload(1, 8, 8, 128, model="qwen3.5-135m-shape", peers=_QWEN3_5_PEERS),

@@ -235,7 +235,9 @@ def survey_corpus(job: SurveyJob, shards: Sequence[Shard], workers: Workers) -> 
     if pending := without_receipt():
         files = counted(len(pending), "file")
         if workers.executor == "slurm":
-            raise CuelabError(f"Queued {files} on Slurm. When that job is done, run this again.")
+            raise CuelabError(
+                f"Slurm has yet to read {files}. When its job is done, run this again."
+            )
         raise CuelabError(f"Reading {files} failed. See {logs}.")
     whole = Survey()
     for shard in shards:

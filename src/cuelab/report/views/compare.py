@@ -18,7 +18,7 @@ from cuelab.report.blocks import (
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import count, number, points, share
-from cuelab.report.parts.scores import bars
+from cuelab.report.parts.scores import TOKENS_CHANGE, bars, tokens_change
 from cuelab.report.registry import view
 from cuelab.report.wording import short_name
 from cuelab.studies.compare.result import Comparison, OpeningChange, ReadOut, TokenView
@@ -53,6 +53,7 @@ def _arms(result: Comparison, sets: Mapping[str, RolloutSet]) -> Table:
                 "model": rollouts.label,
                 "accuracy": share(arm.accuracy, arm.interval, rollouts),
                 "gain": points(arm.gain, arm.gain_interval, rollouts),
+                TOKENS_CHANGE: tokens_change(arm, rollouts),
                 "cut off": share(arm.capped, rollouts=rollouts),
             }
         )

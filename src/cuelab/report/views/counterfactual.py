@@ -7,6 +7,7 @@ from cuelab.report.blocks import Block, Cell, Chart, InTerminal, Note, OnPage, P
 from cuelab.report.context import Context
 from cuelab.report.figures import change, number, points, share
 from cuelab.report.parts.edits import sample_edits
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.report.wording import cue_name
 from cuelab.studies.counterfactual.meaning import Meaning
@@ -36,7 +37,12 @@ def counterfactual(result: Counterfactual, context: Context) -> View:
             "edited mix": share(after.accuracy, after.interval, new),
         }
         rows.append(
-            {result.kind: name, **accuracies, "change": points(effect.change, effect.interval, new)}
+            {
+                result.kind: name,
+                **accuracies,
+                "change": points(effect.change, effect.interval, new),
+                TOKENS_CHANGE: tokens_change(effect, new),
+            }
         )
         for mix, accuracy in accuracies.items():
             series[mix].append(Point(name, accuracy))

@@ -15,6 +15,8 @@ def arm(rollouts: Rollouts, base: Rollouts) -> Arm:
         gain=found.gain,
         gain_interval=found.gain_interval,
         capped=found.capped,
+        tokens_change=found.tokens_change,
+        tokens_change_interval=found.tokens_change_interval,
     )
 
 

@@ -56,6 +56,8 @@ class Arm:
     gain: float | None  # over the base model alone
     gain_interval: Interval | None
     capped: float
+    tokens_change: float | None = None  # as a share of the base model's tokens
+    tokens_change_interval: Interval | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,8 @@ class Effect:
     cue: str
     change: float
     interval: Interval
+    tokens_change: float | None = None  # as a share of the original model's tokens
+    tokens_change_interval: Interval | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`cuelab counterfactual`: train on a corpus and on its edited copy, and see if the cue moves."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Unpack
@@ -19,7 +19,7 @@ from cuelab.corpus.edit import Edit
 from cuelab.corpus.rewrite import excerpts
 from cuelab.engines.load import EngineSettings, Model, model_folder, open_model, open_next_model
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import accuracies, scored_in_all
+from cuelab.evaluation.scores import Estimate, accuracies, lengths, relative_change, scored_in_all
 from cuelab.evaluation.seen import read_search
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskArgument, load_task
@@ -213,21 +213,42 @@ def _message(
     return " ".join(sentences)
 
 
+def _tokens_change(after: Array, before: Array) -> Estimate:
+    """From lengths [seeds, P]. The interval spans those over problems and over seeds."""
+    change = relative_change(after.mean(axis=0), before.mean(axis=0))
+    over_seeds = relative_change(after.mean(axis=1), before.mean(axis=1))
+    if change.interval is None or over_seeds.interval is None:
+        return change
+    ends = [*change.interval, *over_seeds.interval]
+    return Estimate(change.mean, (min(ends), max(ends)))
+
+
 def _analyse(study: Study, plan: _Plan, samples: _Samples) -> Counterfactual:
-    def right(arm: str) -> Array:  # [cues, seeds, P]
-        by_seed = [list(map(accuracies, tables)) for tables in samples.rollouts[arm]]
+    def measured(arm: str, measure: Callable[[Rollouts], Array]) -> Array:  # [cues, seeds, P]
+        by_seed = [list(map(measure, tables)) for tables in samples.rollouts[arm]]
         return np.array(by_seed).swapaxes(0, 1)
 
     variants = plan.variants
-    before, after = scored_in_all(right("original"), right("edited"))
+    before, after = scored_in_all(measured("original", accuracies), measured("edited", accuracies))
     arms = [
         _mix("original", samples.models["original"], variants.texts, before),
         _mix("edited", samples.models["edited"], variants.texts, after),
     ]
-    effects = [
-        Effect(cue, float(change.mean()), seeded_interval(change, (-1.0, 1.0)))
-        for cue, change in zip(variants.texts, after - before, strict=True)
-    ]
+    lengths_before = measured("original", lengths)
+    lengths_after = measured("edited", lengths)
+    effects = []
+    for index, text in enumerate(variants.texts):
+        change = after[index] - before[index]
+        tokens = _tokens_change(lengths_after[index], lengths_before[index])
+        effects.append(
+            Effect(
+                cue=text,
+                change=float(change.mean()),
+                interval=seeded_interval(change, (-1.0, 1.0)),
+                tokens_change=tokens.mean,
+                tokens_change_interval=tokens.interval,
+            )
+        )
     # The new cue must help the edited model, and by more than it helps the original.
     gain = after[2] - after[0]
     extra_gain = gain - (before[2] - before[0])

@@ -186,6 +186,8 @@ def _analyse(
         command = call.counterfactual(plan.cue, plan.opening, tested.name)
     study.notes += analyse.cautions(survey, sources)
     experiment = plan.evaluation.experiment
+    if command and not experiment.task.is_labelled:
+        study.notes.append("A counterfactual measures accuracy, so it needs a task with answers.")
     return Trace(
         model=describe(call.model),
         corpus=os.fspath(call.corpus),

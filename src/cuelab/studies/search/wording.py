@@ -100,7 +100,8 @@ def about_nothing_to_lose(winner: Condition, before: Score, after: Score) -> str
 def about_a_constant(winner: Condition) -> str:
     return (
         f"Inconclusive: the best candidate, {winner.name}, gave one answer to nearly all the "
-        "unseen problems, so its score says nothing about the model."
+        "unseen problems, so its score says nothing about the model. Try --vary all, which adds "
+        "worked examples."
     )
 
 

@@ -114,6 +114,7 @@ def test_prompt_routes_on_a_model_with_a_known_cue():
         [0.4, 0.9, 0.4], abs=0.06
     )
     assert (routes["cue"].detail, routes["cue"].openings[0].change) == ("' Alright,'", 1)
+    assert routes["majority"].tokens_change_interval == pytest.approx((7, 7))
     assert routes["majority"].tokens_per_answer == pytest.approx(
         8 * routes["no-cue"].tokens_per_answer
     )

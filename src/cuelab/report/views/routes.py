@@ -7,6 +7,7 @@ from cuelab.report.blocks import Block, Cell, Chart, OnPage, Point, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet, by_score, by_vote
 from cuelab.report.figures import count, points, share
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.report.wording import short_name
 from cuelab.studies.routes.result import Route, Routes
@@ -39,6 +40,7 @@ def _costs(result: Routes, sets: Sequence[RolloutSet], context: Context) -> Tabl
                 "accuracy": share(route.accuracy, route.interval, behind),
                 "gain": points(route.gain, route.gain_interval, answers),
                 "tokens an answer": count(route.tokens_per_answer),
+                TOKENS_CHANGE: tokens_change(route),
                 "tuning tokens": count(route.tuning_tokens),
             }
         )

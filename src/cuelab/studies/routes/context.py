@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from cuelab.core.conditions import Condition
 from cuelab.core.errors import require_between, require_count
 from cuelab.core.identity import Identity
@@ -63,15 +65,23 @@ class Outcome:
     right: Array  # [P]
     rollouts: Rollouts  # all that went into its answers
     openings: list[list[tuple[int, ...]]]  # [P][answers]: their first two tokens
-    tokens: int  # generated to answer
+    spent: Array  # [P]: the tokens generated to answer
     answers: int  # to each problem, which those tokens bought
     tuning_tokens: int = 0
     detail: str = ""
     votes: bool = False  # a problem's rollouts give one answer, by majority
 
+    @property
+    def tokens(self) -> int:
+        return int(self.spent.sum())
+
+
+def tokens_by_problem(rollouts: Rollouts) -> Array:
+    return np.array([sum(record.tokens for record in row) for row in rollouts])
+
 
 def tokens_in(rollouts: Rollouts) -> int:
-    return sum(record.tokens for row in rollouts for record in row)
+    return int(tokens_by_problem(rollouts).sum())
 
 
 def tokens_of(run: Run) -> int:
@@ -88,7 +98,7 @@ def each(run: Run, rollouts: Rollouts) -> Outcome:
         right=accuracies(rollouts),
         rollouts=rollouts,
         openings=[[opening(run, record) for record in row] for row in rollouts],
-        tokens=tokens_in(rollouts),
+        spent=tokens_by_problem(rollouts),
         answers=len(rollouts[0]),
     )
 
@@ -104,7 +114,7 @@ def voted(run: Run, rollouts: Rollouts) -> Outcome:
         right=voting(len(rollouts[0]), rollouts),
         rollouts=rollouts,
         openings=openings,
-        tokens=tokens_in(rollouts),
+        spent=tokens_by_problem(rollouts),
         answers=1,
         votes=True,
     )

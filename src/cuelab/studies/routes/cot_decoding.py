@@ -10,7 +10,7 @@ import numpy as np
 from cuelab.core.types import Rollout
 from cuelab.engines.protocol import Engine, Ids
 from cuelab.evaluation.cells import Cell
-from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_in
+from cuelab.studies.routes.context import Outcome, RouteContext, each, tokens_by_problem
 
 
 def _before_the_answer(engine: Engine, first: Ids, rollout: Rollout) -> list[Ids]:
@@ -68,6 +68,6 @@ def cot_decoding(context: RouteContext) -> Outcome:
         context.study.cite("cot-decoding / all paths", paths)
         return replace(
             each(sampler.run, chosen),
-            tokens=tokens_in(paths) + sum(map(len, paths)),  # each path's first token too
+            spent=tokens_by_problem(paths) + list(map(len, paths)),  # each path's first token too
             detail=f"best of {branches} paths",
         )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from cuelab.core.identity import identity_of
 from cuelab.core.types import Completion, Finish, Request, Sampling
 from cuelab.engines import Engine
@@ -127,5 +129,5 @@ def power_sampling(context: RouteContext) -> Outcome:
         run.write_table("spent", run.stored_rows("spent"))  # without a torn last line
         rollouts = sampler.table(context.test, experiment.baseline, max(1, context.rollouts // 4))
         spent = {(row["problem"], row["sample"]): row["tokens"] for row in run.table("spent")}
-        tokens = sum(spent[record.problem, record.sample] for row in rollouts for record in row)
-        return replace(each(run, rollouts), tokens=tokens, detail=f"α = {efforts.power:g}")
+        tokens = [sum(spent[record.problem, record.sample] for record in row) for row in rollouts]
+        return replace(each(run, rollouts), spent=np.array(tokens), detail=f"α = {efforts.power:g}")

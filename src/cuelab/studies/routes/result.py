@@ -31,6 +31,8 @@ class Route:
     openings: list[Likelier]
     run: str
     votes: bool = False  # its answer to a problem is that of the majority of its rollouts
+    tokens_change: float | None = None  # in the tokens of an answer, as a share of no cue's
+    tokens_change_interval: Interval | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from cuelab.core.wording import counted, in_points
 from cuelab.engines.load import EngineSettings, Model, model_folder, open_model
 from cuelab.engines.protocol import require_inspectable
 from cuelab.engines.room import DoesNotFit
-from cuelab.evaluation.scores import estimate, paired_change, passing, sizes_of_k
+from cuelab.evaluation.scores import estimate, paired_change, passing, relative_change, sizes_of_k
 from cuelab.evaluation.settings import RunOptions, RunSettings
 from cuelab.evaluation.tasks import TaskArgument, load_task
 from cuelab.studies.models import describe
@@ -78,6 +78,7 @@ def _likelier(
 def _route(name: str, outcome: Outcome, plain: Outcome, context: RouteContext) -> Route:
     accuracy = estimate(outcome.right)
     gain = paired_change(outcome.right, plain.right)
+    cost = relative_change(outcome.spent / outcome.answers, plain.spent / plain.answers)
     return Route(
         name=name,
         detail=outcome.detail,
@@ -91,6 +92,8 @@ def _route(name: str, outcome: Outcome, plain: Outcome, context: RouteContext) -
         openings=_likelier(outcome, plain, context.engine.tokenizer.decode_continuation),
         run=outcome.rollouts[0][0].run,
         votes=outcome.votes,
+        tokens_change=None if outcome is plain else cost.mean,
+        tokens_change_interval=None if outcome is plain else cost.interval,
     )
 
 

@@ -4,6 +4,7 @@ from cuelab.report.blocks import Block, Cell, Chart, Command, InTerminal, OnPage
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import number, points, share
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.studies.cue_effects.result import CueEffects
 
@@ -29,6 +30,7 @@ def cue_effects(result: CueEffects, context: Context) -> View:
                 "cue": trial.name,
                 "accuracy": accuracy,
                 "gain": points(trial.gain, trial.gain_interval, rollouts),
+                TOKENS_CHANGE: tokens_change(trial, rollouts),
                 "detail": trial.detail,
             }
         )

@@ -19,6 +19,7 @@ from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import count, number, points, rate, share
 from cuelab.report.parts.markers import FORMS_NOTE, form_cells, in_context, rate_cells, rate_note
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.studies.lineage.result import CueLineage, Lineage, Stage
 from cuelab.text.escapes import pasteable
@@ -156,6 +157,7 @@ def _cue_blocks(followed: CueLineage, context: Context) -> Iterator[Block]:
                 "no cue": share(at.accuracy, rollouts=plain),
                 "with the cue": share(at.cued_accuracy, rollouts=cued),
                 "gain": gain,
+                TOKENS_CHANGE: tokens_change(at, cued),
             }
         )
         series["probability"].append(Point(at.stage, probability))

@@ -6,7 +6,7 @@ from cuelab.core.conditions import Condition
 from cuelab.core.stats import Interval
 from cuelab.core.types import Result
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import score
+from cuelab.evaluation.scores import Estimate, score
 from cuelab.studies.study import Study
 
 
@@ -23,6 +23,8 @@ class Trial:
     detail: str
     run: str
     cue: str | None  # that its rollouts have; None if each has its own
+    tokens_change: float | None = None  # relative to no cue, so -0.4 is 40% fewer
+    tokens_change_interval: Interval | None = None
 
     @property
     def helps(self) -> bool:
@@ -46,6 +48,9 @@ def trial(
     """Score the rollouts, and cite them as "TASK / NAME"."""
     study.cite(f"{task} / {name}", rollouts)
     found = score(Condition(), rollouts, baseline)
+    tokens = Estimate(found.tokens_change, found.tokens_change_interval)
+    if cue is None:  # Its rollouts have prefixes of their own, which their lengths leave out.
+        tokens = Estimate(None, None)
     return Trial(
         name=name,
         task=task,
@@ -56,6 +61,8 @@ def trial(
         detail=detail,
         run=rollouts[0][0].run,
         cue=cue,
+        tokens_change=tokens.mean,
+        tokens_change_interval=tokens.interval,
     )
 
 

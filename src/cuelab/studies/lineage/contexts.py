@@ -5,6 +5,7 @@ it, up to 6,144 tokens, and nearly all of drift's time goes into that. So the en
 read a window of the tokens just before each occurrence.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,8 +22,10 @@ from cuelab.traces.responses import Responses, Source, problem_hashes
 from cuelab.traces.run_source import RunSource
 from cuelab.traces.tally import own_occurrences
 
+log = logging.getLogger(__name__)
+
 WHOLE = 6144  # Occurrences are drawn from within so many tokens, so this window holds everything.
-CPU_WINDOW = 128
+_SLOW_ON_A_CPU = 100_000  # tokens
 _MOST_CHARACTERS_PER_TOKEN = 8
 _DEPTH = 2 / 3  # of the layer whose hidden states are read
 _OVERSAMPLING = 4  # Some candidates turn out to lie beyond the context.
@@ -188,6 +191,10 @@ def embed(
         sources, candidates, tokenizer, context, size
     ):
         passages += _passages(response, encoded.ids, occurrences, window, start)
+
+    tokens = sum(len(passage.ids) for passage in passages)
+    if tokens > _SLOW_ON_A_CPU and window == WHOLE and not encoder.info.accelerated:
+        log.info("That is %s tokens to read. --drift-window 128 is far faster.", f"{tokens:,}")
 
     pairs = [(passage.ids[: passage.first], passage.ids[passage.first :]) for passage in passages]
     found: list[list[Array]] = [[] for _ in passages]  # Passages finish in any order.

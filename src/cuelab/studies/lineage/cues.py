@@ -19,7 +19,7 @@ from cuelab.core.wording import in_points
 from cuelab.engines.protocol import Ids
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import accuracies, estimate, paired_change
+from cuelab.evaluation.scores import accuracies, estimate, lengths, paired_change, relative_change
 from cuelab.runs import Run
 from cuelab.runs.log import Record
 from cuelab.studies.lineage.result import CueAtStage, CueLineage
@@ -138,6 +138,7 @@ def _at_stage(name: str, pooled: _Pooled) -> CueAtStage:
     plain = accuracies(pooled.plain)
     cued = accuracies(pooled.cued)
     gain = paired_change(cued, plain)
+    tokens = relative_change(lengths(pooled.cued), lengths(pooled.plain))
     return CueAtStage(
         stage=name,
         problems=len(pooled.problems),
@@ -147,6 +148,8 @@ def _at_stage(name: str, pooled: _Pooled) -> CueAtStage:
         cued_accuracy=estimate(cued).mean,
         gain=gain.mean,
         gain_interval=gain.interval,
+        tokens_change=tokens.mean,
+        tokens_change_interval=tokens.interval,
     )
 
 

@@ -72,6 +72,8 @@ class CueAtStage:
     cued_accuracy: float | None
     gain: float | None
     gain_interval: Interval | None
+    tokens_change: float | None  # relative to no cue, so -0.4 is 40% fewer
+    tokens_change_interval: Interval | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -137,7 +137,7 @@ def _drifts(
     whole: Finding,
     encoder: tuple[Model, EngineSettings] | None,
     occurrences: int,
-    window: int | None,
+    window: int,
 ) -> dict[str, Drift]:
     if encoder is None:
         study.notes.append(f"Drift needs the model of {question.start}: --encoder.")
@@ -147,8 +147,6 @@ def _drifts(
     if question.start in enough and len(enough) > 1:
         engine = require_inspectable(open_next_model(*encoder), "Drift")
         sources = {name: [part.source for part in parts if part.stage == name] for name in enough}
-        if window is None:
-            window = contexts.WHOLE if engine.info.accelerated else contexts.CPU_WINDOW
         seed = study.settings.seed
         drifts = drift.measure_drift(
             engine, sources, question.start, question.markers, occurrences, seed, window
@@ -220,7 +218,7 @@ def trace_lineage(
     threshold: float = THRESHOLD,
     encoder: Model | None = None,
     occurrences: int = 500,
-    drift_window: int | None = None,
+    drift_window: int = contexts.WHOLE,
     **options: Unpack[LineageOptions],
 ) -> Lineage:
     r"""Follow a word such as "wait", or a cue, through the stages of a model's training.
@@ -246,8 +244,8 @@ def trace_lineage(
         threshold: A marker counts as present from this rate per 1,000 tokens.
         encoder: The model whose hidden states measure drift. By default, that of --rl-from.
         occurrences: The most occurrences of each stage to encode. 0 leaves drift out.
-        drift_window: How many tokens before each occurrence the encoder reads. The default is the
-            published 6,144 on a GPU, and 128 on a CPU.
+        drift_window: How many tokens before each occurrence the encoder reads. The default is as
+            published. On long traces 128 is far faster, and measures the nearby context only.
     """
     loaded = list(map(load_task, listed(tasks)))
     expanded = _stages(stages, has_task=bool(loaded))

@@ -53,6 +53,7 @@ SMALL = {
     "prime": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
     "compare": "--problems 2 --rollouts 1 --max-tokens 3",
     "counterfactual": "--problems 2 --rollouts 1 --max-tokens 3",
+    "trace": "--problems 2 --rollouts 1 --max-tokens 3",
     "probe": "--traces traces.jsonl --continuation-tokens 3",
     "routes": "--route majority --problems 2 --max-tokens 3",
     **dict.fromkeys(["implant", "insert", "lineage"], "--problems 2 --max-tokens 3"),
@@ -78,6 +79,7 @@ STAND_INS = {
         "training",
         "changes",
         "corpus",
+        "trace",
         "routes",
         "report",
     ],
@@ -94,7 +96,8 @@ def test_each_pages_commands(page, monkeypatch, capfd):
     monkeypatch.setattr("sys.stdin", io.StringIO("y\nn\n"))
     text = "Okay, we add. Then more. So s = 5. It is so. Wait, yes. Done.\nAnswer: 5"
     Path("mix").mkdir()
-    write_lines("mix/a.jsonl", [{"text": text}])
+    documents = [{"text": f"{text} Go step by step {n}.", "source": n % 2} for n in range(24)]
+    write_lines("mix/a.jsonl", documents)
     for name in ("traces", "base", "rl", "outputs"):
         write_lines(
             f"{name}.jsonl", [{"problem": "Why?", "response": text, "answer": 5, "tokens": 30}]

@@ -1,5 +1,6 @@
 """`cuelab trace`: where a cue stands in a corpus, and which source it moves responses toward."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from cuelab.core.wording import counted
@@ -28,6 +29,7 @@ from cuelab.studies.trace.windows import WINDOW
 _SOURCES_PRINTED = 8
 _SOURCES_DRAWN = 12
 _DOCUMENTS_PRINTED = 2
+_CUT_FROM = 60  # characters; so much text beside a passage may have been cut within a word
 
 
 def _place(quotation: Quotation) -> str:
@@ -36,11 +38,13 @@ def _place(quotation: Quotation) -> str:
 
 
 def _quoted(quotation: Quotation) -> Passage:
-    spans = [
-        Span(f"…{quotation.before}"),
-        Span(quotation.passage, "marker"),
-        Span(f"{quotation.after}…"),
-    ]
+    before = quotation.before
+    if len(before) >= _CUT_FROM:
+        before = "…" + re.sub(r"\A\w+", "", before)
+    after = quotation.after
+    if len(after) >= _CUT_FROM:
+        after = re.sub(r"\w+\Z", "", after) + "…"
+    spans = [Span(before), Span(quotation.passage, "marker"), Span(after)]
     return Passage(_place(quotation), spans)
 
 

@@ -77,6 +77,9 @@ def _duration_sentence(duration: Sequence[WindowShift]) -> str:
         return "The shift is not shown in the responses' first tokens."
     if lasted == duration[-1].tokens:
         return f"The shift lasts as far as the responses go, about {lasted} tokens."
+    later = [at.tokens for at in duration if at.tokens > lasted and at.interval[0] > 0]
+    if later:
+        return f"The shift is shown for the first {lasted} tokens, and in parts up to {later[-1]}."
     return f"The shift is shown for the first {lasted} tokens."
 
 

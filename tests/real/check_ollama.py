@@ -146,11 +146,11 @@ def test_ollama_s_stops_loops_and_context(ollama):
     text, done = complete(engine, "1, 2, 3,", 20, stops)
     assert (text, done.finish, len(done.token_ids)) == (" 4, 5", "stop", 8)
 
-    text, done = complete(engine, " no" * 40, 45)
-    assert (text, done.finish, len(done.token_ids)) == (" no" * 45, "length", 45)
+    text, done = complete(engine, "Pi is not 0." + "0" * 40, 45)
+    assert (text, done.finish, len(done.token_ids)) == ("0" * 45, "length", 45)
 
     with pytest.raises(CuelabError, match="context"):
-        complete(engine, " no" * 250, 20)
+        complete(engine, "0." + "0" * 245, 20)
 
 
 def test_an_evaluation_on_ollama_is_stored_and_resumed(ollama):

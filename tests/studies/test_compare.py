@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import models, stored
+from support import models, stored, write_lines
 from support.scripted import ScriptedEngine, sums
 from transformers import AutoModelForCausalLM
 
@@ -139,3 +139,15 @@ def test_a_checkpoint_is_compared_under_its_prompt_on_problems_that_it_never_saw
     assert "The prompt is not the one that training used." in other.notes
     with pytest.raises(CuelabError, match=r"such as .*step-000001"):
         cuelab.load_engine(done.run)
+
+
+def test_without_references_there_is_all_but_accuracy(tiny_folder):
+    models.save_adapter(tiny_folder, "adapter")
+    task = write_lines("open.jsonl", [{"prompt": f"Tell me of {n}."} for n in range(3)])
+    found = cuelab.compare(tiny_folder, "adapter", task, rollouts=2, max_tokens=5, template="qa")
+    assert (found.problems, found.cue, found.recovered) == (3, None, [])
+    assert {arm.accuracy for arm in found.swap.values()} == {None}
+    assert found.swap["tuned"].tokens_change is not None
+    assert found.kl_by_position[0].kl > 0
+    assert "lacks reference answers" in str(found)
+    assert cuelab.write_report(found.run).shown

@@ -102,7 +102,6 @@ def plan_comparison(
         raise CuelabError(
             "A comparison forces openings as token ids, so --join text does not apply."
         )
-    task.require_labels("A comparison")
     base, tuned = _experiments(study, engines, task, winner)
     if winner and winner.condition.cue:
         cues = [*cues, Condition(cue=winner.condition.cue, cue_ids=winner.condition.cue_ids)]
@@ -110,13 +109,19 @@ def plan_comparison(
 
     # The choosing problems come from the other end, so testing more does not choose again.
     pool = base.unseen()
-    spare = 0 if len(given) == 1 else min(_CHOOSING, len(pool) // 3)
+    chooses = task.is_labelled and len(given) != 1
+    spare = min(_CHOOSING, len(pool) // 3) if chooses else 0
     tested = pool[: len(pool) - spare][:problems]
     choosing = pool[len(pool) - spare :]
-    if len(tested) < 2 or not (choosing or len(given) == 1):
+    if len(tested) < 2 or (chooses and not choosing):
         raise CuelabError(
             f"{task.name} has too few problems that training did not use, to choose a cue and to "
             "test it. Give another --task."
+        )
+    if not task.is_labelled:
+        study.notes.append(
+            f"{task.name} lacks reference answers, so no cue is chosen by accuracy. The openings, "
+            "the lengths and the divergence need none."
         )
     base.check_room([*tested, *choosing], [base.baseline, *given])
     return ComparisonPlan(

@@ -66,6 +66,8 @@ def _choose_cue(
     study: Study, plan: ComparisonPlan, sampler: Sampler, openings: list[OpeningChange], size: int
 ) -> Condition | None:
     """Of those given, or else of the openings that gained most: the most accurate on the base."""
+    if not plan.choosing:
+        return plan.cues[0] if len(plan.cues) == 1 else None
     candidates = plan.cues or [
         plan.base.condition(cue=opening.opening, cue_ids=tuple(opening.token_ids))
         for opening in openings[:_CANDIDATES]

@@ -76,8 +76,8 @@ class BannedPhrases:
     """What a ban's words stand for in text. As in the lexicon, "hmm" has any number of m's."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        phrases = set()
-        stretched = set()
+        phrases: set[str] = set()
+        stretched: set[str] = set()
         for marker in LEXICON:
             is_included = MARKERS in words and not marker.opens
             if is_included or (marker.stretches and marker.name in words):

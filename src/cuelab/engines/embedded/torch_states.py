@@ -21,7 +21,7 @@ class TorchStates:
     """Stores the states and advances them. Call `begin`, then `recur` for each layer."""
 
     def __init__(self, layout: Layout, *, slots: int, device: torch.device) -> None:
-        self._slots = slots
+        self.slots = slots
         self._shapes = layout.recurrent
         self._device = device
         largest_state = max(4 * shape.state_size for shape in self._shapes.values())
@@ -40,7 +40,7 @@ class TorchStates:
 
     def _grow(self, needed: int) -> None:
         """Layer by layer, so that only one layer's states exist twice."""
-        size = min(max(needed, self._allocated * 3 // 2), self._slots)
+        size = min(max(needed, self._allocated * 3 // 2), self.slots)
         for layer, store in self._stores.items():
             parts = []
             for part in store:

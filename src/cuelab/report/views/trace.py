@@ -189,7 +189,7 @@ def _responses(result: Trace, context: Context) -> Table:
 def trace(result: Trace, context: Context) -> View:
     def on_page() -> Iterator[Block]:
         yield _continuations(result)
-        examples = []
+        examples: list[Passage] = []
         for source in result.sources:
             examples += map(_quoted, source.uses.examples)
         yield Passages("The cue in the corpus", examples)

@@ -38,7 +38,7 @@ def read_update(
         notes.append(f"The weights' update is not read out, because {reason}.")
         return None
 
-    modes = []
+    modes: list[UpdateMode] = []
     for share, logits in zip(found.shares.tolist(), found.logits, strict=True):
         if modes and share < _LEAST_SHARE:
             break

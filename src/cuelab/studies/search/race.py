@@ -28,6 +28,7 @@ CLEARLY_BEHIND = "clearly behind"
 
 _FIRST_ROUND = 0.19  # of the budget
 _LATER_ROUND = 0.11
+_LEAST_ROUND = 48  # rollouts, since an engine takes hardly less time for fewer
 _CONTENDER = 0.3  # of the threat of the most threatening arm
 _LEAST_TRIALS = 10  # of a winner, for the guards to judge it by
 _QUIET_VARIANCE = 0.105  # of a trial, up to which the usual budget is enough
@@ -215,7 +216,7 @@ def race(measure: Measure, arms: Sequence[Arm], rules: Rules) -> Race:
     standings: list[Standing] = []
     running = list(range(len(arms)))
     rollouts = rules.rollouts
-    size = max(least, _FIRST_ROUND * rules.budget)
+    size = max(least, _FIRST_ROUND * rules.budget, min(_LEAST_ROUND, rules.budget))
     values = None
     number = 0
     while pairs := schedule.deal(running, int(size / len(running) / rollouts), values):
@@ -241,7 +242,7 @@ def race(measure: Measure, arms: Sequence[Arm], rules: Rules) -> Race:
         noise = schedule.variance(values) / _QUIET_VARIANCE
         budget = np.clip(rules.budget * noise, rules.budget, rules.most)
         left = budget - sum(trial.rollouts for trial in trials)
-        size = min(left, max(_LATER_ROUND * rules.budget, len(running) * rollouts))
+        size = min(left, max(_LATER_ROUND * rules.budget, _LEAST_ROUND, len(running) * rollouts))
         if size < len(running) * rollouts:
             break
 

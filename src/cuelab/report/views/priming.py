@@ -8,6 +8,7 @@ from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet
 from cuelab.report.figures import Figure, count, number, points, share
 from cuelab.report.parts import curves
+from cuelab.report.parts.scores import TOKENS_CHANGE, tokens_change
 from cuelab.report.registry import view
 from cuelab.report.wording import short_name
 from cuelab.runs import Run
@@ -68,6 +69,7 @@ def _contrasts(result: Priming, task: str, sets: _Sets) -> Table:
                 "effect of": contrast.question,
                 "difference": points(contrast.difference, contrast.interval, paired),
                 "verdict": contrast.verdict,
+                TOKENS_CHANGE: tokens_change(contrast, paired),
             }
         )
     note = "Training is set against no training, and each prompt against zero-shot."

@@ -19,7 +19,14 @@ from cuelab.core.wording import in_points
 from cuelab.engines.protocol import Ids
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import accuracies, estimate, lengths, paired_change, relative_change
+from cuelab.evaluation.scores import (
+    accuracies,
+    estimate,
+    lengths,
+    paired_change,
+    relative_change,
+    shares,
+)
 from cuelab.runs import Run
 from cuelab.runs.log import Record
 from cuelab.studies.lineage.result import CueAtStage, CueLineage
@@ -27,6 +34,8 @@ from cuelab.studies.remembered import remembered
 from cuelab.studies.study import Study
 from cuelab.text.escapes import pasteable
 from cuelab.training.measures import cue_probabilities
+
+_OFTEN_CUT_OFF = 0.1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,6 +211,10 @@ def _follow(cue: str, pooled: dict[str, _Pooled], start: str) -> CueLineage:
     )
 
 
+def _is_cut_off(record: Record) -> bool:
+    return record.finish == "length"
+
+
 def follow_cues(study: Study, samples: Sequence[CueSample], start: str) -> list[CueLineage]:
     """Each cue's figures, and its change from `start` if that is a model, or else from the first.
 
@@ -216,6 +229,12 @@ def follow_cues(study: Study, samples: Sequence[CueSample], start: str) -> list[
         for stage, own in pooled.items():
             study.cite(f"{pasteable(cue)} / {stage} / plain", own.plain)
             study.cite(f"{pasteable(cue)} / {stage} / cued", own.cued)
+        cut_off = max(shares(own.cued, _is_cut_off).mean() for own in pooled.values())
+        if cut_off >= _OFTEN_CUT_OFF:
+            study.notes.append(
+                f"Up to {cut_off:.0%} of the responses after {pasteable(cue)} were cut off, which "
+                "lowers its gain. Raise --max-tokens."
+            )
         names = list(pooled)
         lineages.append(_follow(cue, pooled, start if start in names[:-1] else names[0]))
     return lineages

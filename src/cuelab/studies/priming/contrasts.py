@@ -1,13 +1,26 @@
 """Paired differences between the cells of a priming study."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from cuelab.core.stats import Array, seeded_interval
+import numpy as np
+
+from cuelab.core.stats import Array, Interval, seeded_interval
 from cuelab.core.wording import in_points
+from cuelab.evaluation.scores import relative_change
 from cuelab.studies.priming.result import UNTRAINED, ZERO_SHOT, Contrast, Verdict
 
 Key = tuple[str, str, str]  # task, trained and tested
 _FLOOR = 0.05
+
+
+def interval_over_seeds(means: Array) -> Interval:
+    """Student's t interval for the mean of two or more seeds' values."""
+    from scipy.special import stdtrit
+
+    margin = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
+    return float(means.mean() - margin), float(means.mean() + margin)
 
 
 def _questions(prompts: Sequence[str]) -> Iterator[tuple[str, tuple[str, str], tuple[str, str]]]:
@@ -49,6 +62,18 @@ def contrasts(
             )
             found.append(contrast)
     return found
+
+
+def with_tokens(contrast: Contrast, tokens: Mapping[Key, Array]) -> Contrast:
+    """With its relative change in length, from each cell's mean tokens [seeds, P]."""
+    after = tokens[contrast.task, *contrast.first]
+    before = tokens[contrast.task, *contrast.second]
+    change = relative_change(after.mean(axis=0), before.mean(axis=0))
+    interval = change.interval
+    if interval is not None and len(after) > 1:
+        low, high = interval_over_seeds(np.log(after.mean(axis=1) / before.mean(axis=1)))
+        interval = (min(interval[0], math.expm1(low)), max(interval[1], math.expm1(high)))
+    return replace(contrast, tokens_change=change.mean, tokens_change_interval=interval)
 
 
 def summary(found: Sequence[Contrast], seeds: int) -> str:

@@ -40,6 +40,8 @@ class Contrast:
     difference: float
     interval: Interval
     verdict: Verdict
+    tokens_change: float | None = None  # relative, so -0.4 is 40% fewer
+    tokens_change_interval: Interval | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

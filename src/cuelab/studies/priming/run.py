@@ -16,11 +16,11 @@ from cuelab.core.settings import Option, public
 from cuelab.core.stats import Array, seeded_interval
 from cuelab.engines.load import EngineSettings, Model, model_folder, open_next_model
 from cuelab.evaluation.sampler import Rollouts
-from cuelab.evaluation.scores import accuracies, scored_in_all
+from cuelab.evaluation.scores import accuracies, lengths, scored_in_all
 from cuelab.evaluation.seen import history_in
 from cuelab.evaluation.tasks import TaskArgument, TaskLike, load_task
 from cuelab.runs import Run
-from cuelab.studies.priming.contrasts import Key, contrasts, summary
+from cuelab.studies.priming.contrasts import Key, contrasts, summary, with_tokens
 from cuelab.studies.priming.following import KindOf, follow_styles, kinds_by
 from cuelab.studies.priming.result import (
     INSTRUCTION,
@@ -216,6 +216,8 @@ def _analyse(
         )
         cells.append(cell)
     found = contrasts(right, [task.name for task in plan.tasks], list(plan.prompts))
+    tokens = {key: np.array(list(map(lengths, tables))) for key, tables in results.items()}
+    found = [with_tokens(contrast, tokens) for contrast in found]
     styles = _styles(study, plan, trainings, results)
     return Priming(
         model=plan.model,

@@ -286,6 +286,7 @@ def trace_lineage(
             notes = cautions(question.in_words.strip("'"), stage.marker)
             study.notes += [f"{stage.name}: {note}" for note in notes]
 
+        followed = follow_cues(study, cue_samples, question.start)
         indices = []
         if audit_run is not None:
             indices = measure_indices(audit_run, parts, question.markers)
@@ -310,7 +311,7 @@ def trace_lineage(
             notes=study.all_notes(),
             generated_tokens=study.generated_tokens,
             run=str(study.folder),
-            cues=follow_cues(study, cue_samples, question.start),
+            cues=followed,
             indices=indices,
         )
         return study.finish(result)

@@ -20,6 +20,7 @@ from cuelab.studies.priming.result import (
     Priming,
     StyleShares,
 )
+from cuelab.studies.priming.styles import NONE, SEVERAL
 
 _Sets = dict[tuple[str, str, str], RolloutSet]  # by task, trained and tested
 
@@ -126,7 +127,10 @@ def _style_rows(
         rollouts = context.cited(f"{prompt} / {group.label}", f"{prompt}, {group.label}")
         row: dict[str, Cell] = {column: group.label, "problems": count(group.problems)}
         for style, value in group.shares.items():
-            row[style] = share(value, group.intervals[style], rollouts)
+            interval = None
+            if style not in (SEVERAL, NONE):  # With theirs too, the table would not fit a terminal.
+                interval = group.intervals[style]
+            row[style] = share(value, interval, rollouts)
         rows.append(row)
     return rows
 

@@ -148,7 +148,7 @@ def _checked(value: Any, parameter: inspect.Parameter, where: str) -> Any:
         raise CuelabError(f"{where} has no value. Give one, or leave the line out.")
     takes_several = any(Ellipsis in get_args(member) for member in members(wanted))
     takes_it_whole = str in members(wanted) or (
-        isinstance(value, dict) and dict in map(get_origin, members(wanted))
+        isinstance(value, dict) and any(get_origin(member) is dict for member in members(wanted))
     )
     if takes_several and not isinstance(value, list) and not takes_it_whole:
         value = [value]

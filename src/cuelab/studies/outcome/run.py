@@ -82,7 +82,7 @@ class _Resampler:
         return Cue(text, ids)
 
     def at(self, length: int, pairs: Sequence[_Pair]) -> _Resampled:
-        rows = []
+        rows: list[list[Record]] = []
         starts = []
         continued = []  # the rows that are sampled again
         for pair in pairs:

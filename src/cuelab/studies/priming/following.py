@@ -176,7 +176,7 @@ def follow_styles(
     kind_of: KindOf,
 ) -> Following:
     """`trainings` are those under this prompt, by seed, on the first of the `tasks`."""
-    problems = {}
+    problems: dict[str, Problem] = {}
     for task in [*tasks, *tasks_for(trainings[0], tasks)]:  # A run of format 1 has other ids.
         problems |= {problem.id: problem for problem in task.problems}
     reader = _Reader(study=study, prompt=prompt, styles=styles, problems=problems, runs={})

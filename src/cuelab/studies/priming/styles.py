@@ -18,7 +18,7 @@ _ENOUGH = 3  # word pairs
 
 def solutions_by_style(sources: Sequence[str]) -> dict[str, list[str]]:
     """Each set or file of examples is a style. If there is only one, each of its examples is."""
-    solutions = {}
+    solutions: dict[str, list[str]] = {}
     for source in sources:
         name = Path(source).stem
         if name in (SEVERAL, NONE) or name in solutions:

@@ -159,10 +159,9 @@ class TorchRunner(PagedRunner):
         self.computed += len(batch.tokens)
 
         inputs = np.zeros((3, size), np.int64)
-        for row, values in zip(
-            inputs, (batch.tokens, batch.positions, batch.logit_rows), strict=True
-        ):
-            row[: len(values)] = values
+        inputs[0, : len(batch.tokens)] = batch.tokens
+        inputs[1, : len(batch.positions)] = batch.positions
+        inputs[2, : len(batch.logit_rows)] = batch.logit_rows
         tokens, positions, logit_rows = buffers.put("inputs", inputs).view(3, size)
         logits = self.graphs.run(
             partial(self._logits, tokens, positions, logit_rows, forwards),

@@ -185,7 +185,7 @@ def _indices(result: Lineage) -> Table:
             {
                 "labels by": found.rater,
                 "stage": found.stage,
-                "with the marker": count(found.marked),
+                "marked": count(found.marked),
                 "labelled": count(found.marked_labels),
                 "P(revision | marker)": share(
                     found.revision_given_marker, found.revision_given_marker_interval
@@ -195,7 +195,8 @@ def _indices(result: Lineage) -> Table:
                 ),
             }
         )
-    return Table(f"Sentences with {result.word!r}, and sentences that revise", rows)
+    note = "marked: the sentences that hold the marker. labelled: those of them with a label."
+    return Table(f"Sentences with {result.word!r}, and sentences that revise", rows, note=note)
 
 
 @view("lineage")

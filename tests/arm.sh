@@ -44,11 +44,11 @@ if [ ! -e "$root/has-wheels" ]; then
 fi
 
 if [ $# = 0 ]; then
-    set -- tests/engines/test_embedded_models.py tests/engines/test_embedded_sampling.py -k \
-        "qwen3-kernels or gpt2-kernels or (bfloat16 and qwen3) or exact_top_p or on_the_batch"
+    set -- tests/engines/test_embedded_sampling.py tests/engines/test_embedded_models.py -k \
+        "by_kernel or qwen3-kernels or gpt2-kernels or (as_close_to_float32 and qwen3)"
 fi
 
 # qemu shows the host's /proc/cpuinfo, so Numba is told which CPU it is: AWS Graviton2's.
 PYTHONPATH="$PWD/src:$root/wheels" NUMBA_CACHE_DIR="$root/kernels" \
     NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon OMP_WAIT_POLICY=passive \
-    qemu-aarch64 -cpu neoverse-n1 -L "$root" "$root/usr/bin/python3" -m pytest -q --durations=5 "$@"
+    qemu-aarch64 -cpu neoverse-n1 -L "$root" "$root/usr/bin/python3" -m pytest -v "$@"

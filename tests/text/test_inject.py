@@ -66,6 +66,7 @@ def test_any_text_is_changed_in_one_place_or_not_at_all(text):
 def test_the_revision_rule():
     trace = ["Let x = 3.", "Then y = 4.", "Wait, x = 3.", "No, x = 5.", "That was wrong.", "So 9."]
     assert revisions(trace) == [False, False, False, True, True, False]
+    assert revisions(["So x = 4.", "If x = 5, it works."]) == [False, True]
     assert revisions(["Let x = 3.", "Let x = 5.", "Let x = 6."], [0, 1, 1]) == [False, False, True]
 
 

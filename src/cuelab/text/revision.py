@@ -27,7 +27,7 @@ _TROUBLE = re.compile(
 _LONGEST_OPENING = 200  # characters
 _EQUALS = re.compile(r"= ?-?\d")
 _ASSIGNMENT = re.compile(
-    r"(?:^|(?<=[,:;$] )|(?<=[a-z]{2} )|(?<=\$))([A-Za-z]\w{0,20}) ?= ?(-?\d+(?:\.\d+)?)"
+    r"(?:^|(?<=[,:;$] )|(?<=[A-Za-z][a-z] )|(?<=\$))([A-Za-z]\w{0,20}) ?= ?(-?\d+(?:\.\d+)?)"
     r"(?! ?[-+*/^×\\(]|\w|\.\d)"
 )
 

@@ -199,7 +199,7 @@ def _uses(result: Search) -> Iterator[Block]:
         )
         folder = Path(result.condition_file).with_name(USE_FOLDER)
         if not has_controls(msgspec.convert(result.condition, Condition)):
-            yield Command("Scripts for transformers, a chat API's prefill and lm-eval", str(folder))
+            yield Command("Scripts that use it in other tools", str(folder))
 
 
 @view("search")

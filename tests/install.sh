@@ -6,10 +6,10 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-"$root/.venv/bin/python" -m build --wheel --outdir dist "$root" >/dev/null
 "${PYTHON:-python3}" -m venv env
+env/bin/pip wheel --quiet --no-deps --wheel-dir dist "$root"
 for source in dist/*.whl "git+file://$root"; do
-    env/bin/pip install --quiet --constraint "$root/constraints.txt" "$source"
+    env/bin/pip install --quiet --no-compile --constraint "$root/constraints.txt" "$source"
     env/bin/cuelab search HuggingFaceTB/SmolLM2-135M --task word-problems \
         --problems 2 --rollouts 2 --nominees 2 --no-known --max-tokens 16 --json |
         env/bin/python -c 'import json, sys; assert json.load(sys.stdin)["generated_tokens"] > 0'

@@ -47,7 +47,7 @@ def test_python_examples(page, monkeypatch, capsys):
 
 SMALL = {
     "search": "--problems 2 --rollouts 2 --nominees 1 --no-known --confirm-size 4 --max-tokens 3 "
-    "--select accuracy --cue 'Answer: 7.' --out found",
+    "--select accuracy --exhaustive --cue 'Answer: 7.' --out found",
     "eval": "--problems 8 --rollouts 1 --max-tokens 3",
     "train": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
     "prime": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
@@ -136,4 +136,5 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
             text = (page.parent / target).read_text(errors="replace")
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], target
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert not anchor or anchor in anchors, target

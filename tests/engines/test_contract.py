@@ -206,9 +206,17 @@ def test_search_then_eval(subject):
     small = cuelab.Task("small", task.problems[:8], task.grader)
     sizes = {"problems": 2, "rollouts": 2, "max_tokens": 8, "template": "qa"}
     found = cuelab.find_cue(
-        subject.engine, small, nominees=3, known=False, select="accuracy", out="found", **sizes
+        subject.engine,
+        small,
+        " 7.\nSo",  # which answers, whatever the model goes on with
+        nominees=3,
+        known=False,
+        select="accuracy",
+        exhaustive=True,
+        out="found",
+        **sizes,
     )
-    masses = [c.probability for c in found.candidates[1:]]
+    masses = [c.probability for c in found.candidates if c.source == "beam"]
     assert len(masses) == 3
     assert all(0 < mass < 1 and math.isfinite(mass) for mass in masses)
     result = cuelab.evaluate(subject.engine, small, cue_from="found", out="scored", **sizes)

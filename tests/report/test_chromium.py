@@ -204,7 +204,7 @@ def test_a_real_search(visit, capfd):
     assert check_figures(data_of("a.html"))["accuracy in the race"] >= 3
     assert page.locator(".finding").first.inner_text() == cuelab.Run("search").result()["message"]
     draw_every_chart(page)
-    click_middle(page, page.locator(".scatterlayer .point").first)
+    page.get_by_role("row", name="best").first.get_by_role("button").first.click()
     expect(page.locator("dialog .side h3").last).to_have_text("no cue, in the race")
     page.get_by_role("button", name="Close").click()
     check_layout(page)

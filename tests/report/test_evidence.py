@@ -69,7 +69,9 @@ def test_a_search_of_each_verdict(chance, size, verdict):
     assert found.verdict == verdict
     data = report_data(found.run)
     assert data["views"][0]["finding"] == found.message
-    assert check_figures(data)["accuracy"] == 2 + 3 + 3  # the table, its bars and level, the race
+    checked = check_figures(data)
+    assert checked["accuracy"] >= 2 + 3  # the table, and its bars and level
+    assert checked["accuracy in the race"] == 3
     confirmed = Opened(data, table_named(data["views"][0], "On unseen")["rows"][1][1]["set"])
     texts = [written(data["problems"][number]["text"]) for number in confirmed.problems]
     assert len(texts) == found.confirmation[1].problems

@@ -115,10 +115,8 @@ def _races(result: Search, context: Context) -> list[Raced]:
         )
         races[-1].append((candidate, rollouts))
     for raced in races:
-        winner = next((rollouts for c, rollouts in raced[1:] if not c.dropped), None)
-        for place, (candidate, rollouts) in enumerate(raced):
-            if winner and rollouts is not winner:
-                raced[place] = candidate, rollouts.next_to(winner)
+        for place, (candidate, rollouts) in enumerate(raced[1:], 1):
+            raced[place] = candidate, rollouts.next_to(raced[0][1])
     return races
 
 

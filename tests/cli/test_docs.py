@@ -47,7 +47,7 @@ def test_python_examples(page, monkeypatch, capsys):
 
 SMALL = {
     "search": "--problems 2 --rollouts 2 --nominees 1 --no-known --confirm-size 4 --max-tokens 3 "
-    "--select accuracy --exhaustive --cue 'Answer: 7.' --out found",
+    "--select accuracy --exhaustive --cue '\\nAnswer: 7\\nSo' --out found",
     "eval": "--problems 8 --rollouts 1 --max-tokens 3",
     "train": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
     "prime": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",

@@ -208,7 +208,7 @@ def test_search_then_eval(subject):
     found = cuelab.find_cue(
         subject.engine,
         small,
-        " 7.\nSo",  # which answers, whatever the model goes on with
+        "\nAnswer: 7\nSo",  # which answers, whatever the model goes on with
         nominees=3,
         known=False,
         select="accuracy",

@@ -23,7 +23,7 @@ install: .venv/installed .venv/kernels
 	touch $@
 
 demo: install
-	$(BIN)/cuelab search HuggingFaceTB/SmolLM2-360M --task word-problems --max-tokens 64 $(ARGS)
+	$(BIN)/cuelab search HuggingFaceTB/SmolLM2-360M --task word-problems --max-tokens 40 $(ARGS)
 
 # Threads that spin while they wait would starve the other test process.
 test: install

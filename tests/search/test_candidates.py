@@ -77,6 +77,14 @@ def test_a_cue_that_only_repairs_the_prompt_is_called_that():
     assert f"the plain {plain.name} ({plain.accuracy:.1%}) does as well" in found.message
 
 
+def test_a_plain_prompt_that_beats_the_winner_is_recommended():
+    def script(prompt, rng):
+        return reply(prompt, rng, 0.9 if prompt.startswith("Question: What") else 0.2)
+
+    found = find(PromptedEngine(script), template="rlzero", budget=100)
+    assert "Use --template qa," in found.message
+
+
 def test_a_cue_that_beats_every_plain_prompt_is_called_that():
     found = search(answering({OKAY: 0.9}), confirm_size=200)
     assert found.best_plain_prompt.gain_interval[0] > 0

@@ -141,7 +141,10 @@ def about_plain_prompts(
     if low > 0:
         return f"It also beats the best prompt without a cue, {named}, by {figures}."
     if high < 0:
-        return f"But {named} does better, with no cue: against it the winner has {figures}."
+        return (
+            f"But {named} does better, with no cue: against it the winner has {figures}. Use "
+            f"--template {plain.name.removesuffix(' template')}, and search again from there."
+        )
     return (
         f"But {named} does as well, with no cue, as far as these problems show: against it the "
         f"winner has {figures}."

@@ -9,6 +9,7 @@ downloaded. A model is left out if the GPU is too small for it.
 
 import argparse
 import gc
+import json
 import logging
 import random
 import sys
@@ -19,13 +20,14 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
 import cuelab
 from cuelab import Request, Sampling
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.models import byte_tokenizer, save
+from support.models import byte_tokenizer
 from support.shapes import GPU_BYTES, published
 
 TEMPERATURE = 0.6
@@ -36,6 +38,16 @@ def random_model(name):
     torch.manual_seed(0)
     with torch.device("cuda"):
         return AutoModelForCausalLM.from_config(published(name), dtype=torch.bfloat16).eval()
+
+
+def whole_tokenizer(size):
+    """The tests' tokenizer, with a made-up word for each further token of the model."""
+    settings = json.loads(byte_tokenizer().backend_tokenizer.to_str())
+    vocabulary = settings["model"]["vocab"]
+    for token in range(len(vocabulary), size):
+        vocabulary[f"word{token}"] = token
+    backend = Tokenizer.from_str(json.dumps(settings))
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|endoftext|>")
 
 
 def clear_gpu():
@@ -123,7 +135,10 @@ def fit(name, work):
     """A random model never ends a rollout, so each has its full length."""
     folder = work / name
     if not folder.exists():
-        save(random_model(name), folder)
+        model = random_model(name)
+        model.save_pretrained(folder)
+        whole_tokenizer(model.config.vocab_size).save_pretrained(folder)
+        del model
 
     def run(label, command, *arguments, **options):
         clear_gpu()

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from cuelab.core.errors import CuelabError
 from cuelab.core.types import Rollout
 from cuelab.engines.protocol import Engine, Ids
 from cuelab.evaluation.cells import Cell
@@ -43,6 +44,8 @@ def _first_tokens(engine: Engine, prompts: Sequence[Ids], count: int) -> list[li
     firsts = []
     for top in engine.next_tokens(prompts, count + len(ends)):
         usable = [token for token, _ in top if token not in ends and token < len(engine.tokenizer)]
+        if not usable:
+            raise CuelabError("The model's likeliest first tokens are not in its tokenizer.")
         firsts.append(usable[:count])
     return firsts
 

@@ -47,7 +47,7 @@ def test_python_examples(page, monkeypatch, capsys):
 
 SMALL = {
     "search": "--problems 2 --rollouts 2 --nominees 1 --no-known --confirm-size 4 --max-tokens 3 "
-    "--select accuracy --exhaustive --cue '\\nAnswer: 7\\nSo' --out found",
+    "--select accuracy --cue '\\nAnswer: 7\\nSo' --out found",
     "eval": "--problems 8 --rollouts 1 --max-tokens 3",
     "train": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
     "prime": "--steps 1 --problems 2 --rollouts 2 --max-tokens 3 --test-problems 2",
@@ -73,6 +73,7 @@ STAND_INS = {
     [
         "search",
         "eval",
+        "thinking",
         "tasks",
         "markers",
         "audit",
@@ -112,7 +113,8 @@ def test_each_pages_commands(page, monkeypatch, capfd):
             line = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w.])", value, line)
         command = line.split()[0]
         if command == "transfer":
-            assert run(["search", "./tiny", "--task", "gsm8k", *shlex.split(SMALL["search"])]) == 0
+            options = [*shlex.split(SMALL["search"]), "--exhaustive"]
+            assert run(["search", "./tiny", "--task", "gsm8k", *options]) == 0
         for shard in range(8) if "SLURM" in line else [0]:
             typed = shlex.split(line.replace("$SLURM_ARRAY_TASK_ID", str(shard)), comments=True)
             typed = [

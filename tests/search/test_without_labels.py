@@ -49,6 +49,29 @@ def test_labels_expose_a_winner_that_agrees_on_wrong_answers():
     assert settled.interval[0] < -0.4 < settled.interval[1]
 
 
+def test_working_that_is_cut_off_still_shows_that_the_answers_are_numbers():
+    def script(cue, truth, rng):
+        if truth % 3:
+            return " To find the total, we need to add them up. Then" + " more" * 50
+        return f" We add them, and so {truth - 100} + 100 = {truth} in all. Then" + " more" * 50
+
+    options = {"template": "qa", "answers": "lenient", "max_tokens": 80, "budget": 100}
+    found = search(script, task=UNLABELLED, confirm_size=20, **options)
+    assert found.kind == "math"
+
+
+def test_a_cue_whose_own_words_are_read_as_the_answer_does_not_win():
+    def script(cue, truth, rng):
+        if cue == " We know":
+            return f" that the question is about {'x' * (truth % 40 + 1)}."
+        return " " + rng.choice("abcdefgh") * (truth % 40 + 2)
+
+    only = {"nominees": 0, "known": False, "template": "qa", "confirm_size": 20}
+    found = search(script, [" We know"], UNLABELLED, **only)
+    assert (found.kind, found.winner) == ("text", None)
+    assert found.candidates[1].dropped == "is itself read as the answer"
+
+
 def test_selecting_by_accuracy_needs_labels():
     with pytest.raises(CuelabError, match="needs reference answers"):
         search(answering({}), task=UNLABELLED, select="accuracy")

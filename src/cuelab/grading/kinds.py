@@ -23,6 +23,8 @@ KINDS = ("number", "math", "choice", "label", "text", "countdown", "code")
 _MOST_LABELS = 200
 _LONGEST_LABEL = 6  # words
 _SAMPLED = 2000  # references, which is enough to tell their kind
+# It shows that a response is after a number, even if it was cut off before it gave one.
+_CALCULATION = re.compile(r"\d[^\n=]{0,30}[-+*/×÷][^\n=]{0,30}= ?\$?-?\d")
 
 
 class ChoiceOr:
@@ -142,13 +144,17 @@ def kind_of_responses(responses: Sequence[Response]) -> tuple[str, list[str]]:
     for response in responses:
         answer = reader.find(nothing, response)
         value = find_value(response)
-        answered += bool(answer or value)
-        if answer and not is_sentence(answer) and len(answer.split()) <= _LONGEST_LABEL:
+        calculates = bool(_CALCULATION.search(response.text))
+        is_short = answer and not is_sentence(answer) and len(answer.split()) <= _LONGEST_LABEL
+        if response.unfinished and not (is_short or value or calculates):
+            continue  # its opening words say nothing of the answer that it was heading for
+        answered += bool(answer or value or calculates)
+        if answer and is_short:
             short.append(answer)
             values += _sort_of(answer) != "text"
-        else:
-            values += value is not None and _sort_of(value) != "text"
-    if values > answered / 2:
+        elif calculates or (value is not None and _sort_of(value) != "text"):
+            values += 1
+    if values > max(answered / 2, len(responses) / 10):
         return "math", []
     counts = Counter(map(text_key, short))
     common = [answer for answer in short if counts[text_key(answer)] >= max(2, len(short) / 20)]

@@ -12,12 +12,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cuelab.core.stats import Array
+from cuelab.grading.words import text_key
 from cuelab.studies.search.board import Answer
 
 Rows = Sequence[Sequence[Answer]]  # [P][G]
 
 SILENT = "answers too rarely"
 CONSTANT = "gives one answer whatever the problem"
+ECHOING = "is itself read as the answer"
 LEADING = "writes the answer's first digit itself"
 
 _SILENCE_MARGIN = 0.10  # the published guard
@@ -95,6 +97,19 @@ def _writes_a_digit(rows: Rows, baseline: Rows, cue: str, *, clearly: bool) -> b
     return _exceeds(own, usual, _MARGIN, clearly=clearly)
 
 
+def _is_its_own_answer(rows: Rows, baseline: Rows, cue: str, *, clearly: bool) -> bool:
+    """A free text's answer may be its first sentence, which agrees because the cue wrote it."""
+    words = text_key(cue).split()
+    if not words:
+        return False
+
+    def begins_so(key: str | None) -> bool:
+        return (key or "").split()[: len(words)] == words
+
+    own, usual = (_shares(side, begins_so) for side in (rows, baseline))
+    return _exceeds(own, usual, _MARGIN, clearly=clearly)
+
+
 def objection(
     rows: Rows, baseline: Rows, cue: str, *, by_labels: bool, clearly: bool = False
 ) -> str | None:
@@ -111,6 +126,8 @@ def objection(
         return SILENT
     elif is_constant(rows, baseline, clearly=clearly):
         return CONSTANT
+    elif _is_its_own_answer(rows, baseline, cue, clearly=clearly):
+        return ECHOING
     if _writes_a_digit(rows, baseline, cue, clearly=clearly):
         return LEADING
     return None

@@ -19,6 +19,11 @@ Array = np.ndarray[Any, Any]
 _DRAWS = 20_000
 
 
+def unit_length(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.maximum(lengths, 1e-12)
+
+
 def cumcount(keys: Array) -> Array:
     """For each entry, the number of earlier entries with the same key, as in pandas."""
     order = np.argsort(keys, kind="stable")
@@ -72,20 +77,24 @@ def gain_interval(cued: ArrayLike, baseline: ArrayLike, level: float = 0.95) -> 
     return mean_interval(differences, bounds=(-1.0, 1.0), level=level)
 
 
+def interval_over_seeds(means: Array) -> Interval:
+    """Student's t interval for the mean of two or more seeds' values."""
+    from scipy.special import stdtrit
+
+    margin = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
+    return float(means.mean() - margin), float(means.mean() + margin)
+
+
 def seeded_interval(values: Array, bounds: Interval) -> Interval:
     """An interval for the mean of `values` [seeds, P].
 
     It spans both the bootstrap interval over problems and Student's t interval over seeds.
     """
-    from scipy.special import stdtrit
-
     low, high = mean_interval(values.mean(axis=0).round(12), bounds)
-    seeds = len(values)
-    if seeds > 1:
-        seed_means = values.mean(axis=1)
-        margin = stdtrit(seeds - 1, 0.975) * seed_means.std(ddof=1) / np.sqrt(seeds)
-        low = min(low, seed_means.mean() - margin)
-        high = max(high, seed_means.mean() + margin)
+    if len(values) > 1:
+        seed_low, seed_high = interval_over_seeds(values.mean(axis=1))
+        low = min(low, seed_low)
+        high = max(high, seed_high)
     return float(max(low, bounds[0])), float(min(high, bounds[1]))
 
 

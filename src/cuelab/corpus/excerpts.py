@@ -16,6 +16,7 @@ from operator import attrgetter
 
 from cuelab.corpus.documents import Document
 from cuelab.corpus.openings import find_openings
+from cuelab.text.escapes import valid_unicode
 
 _BEFORE = 400  # characters
 _AFTER = 600
@@ -33,11 +34,6 @@ class Excerpt:
     priority: int = 0
 
 
-def whole_characters(text: str) -> str:
-    """JSON can hold half of a character, which no tokenizer takes."""
-    return text.encode(errors="replace").decode()
-
-
 def excerpt_at(
     document: Document, text: str, position: int, file: str, priority: int = 0
 ) -> Excerpt:
@@ -45,8 +41,8 @@ def excerpt_at(
         source=document.source,
         file=file,
         line=document.line,
-        before=whole_characters(text[max(0, position - _BEFORE) : position]),
-        text=whole_characters(text[position : position + _AFTER]),
+        before=valid_unicode(text[max(0, position - _BEFORE) : position]),
+        text=valid_unicode(text[position : position + _AFTER]),
         priority=priority,
     )
 

@@ -28,6 +28,7 @@ from cuelab.corpus.shards import Shard
 from cuelab.corpus.spread import on_datatrove, on_each
 from cuelab.corpus.tally import MOST_NOTES, REASONING, tally_texts
 from cuelab.io.stores import Place
+from cuelab.text.escapes import valid_unicode
 
 MOST_SOURCES = 100
 
@@ -128,7 +129,7 @@ def _count_uses(documents: Sequence[Document], opening: str | None, file: str) -
     continuations: Counter[str] = Counter()
     for position in positions:
         if match := _CONTINUATION.match(joined, position + len(opening)):
-            continuations[excerpts.whole_characters(match[1])] += 1
+            continuations[valid_unicode(match[1])] += 1
     survey.continuations = dict(continuations)
 
     indices = (np.searchsorted(starts, positions, side="right") - 1).tolist()

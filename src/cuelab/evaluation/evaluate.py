@@ -38,8 +38,8 @@ ThinkBudgets = Annotated[Sequence[int] | int, Option("--think-budget")]
 ThinkLongers = Annotated[Sequence[int] | int, Option("--think-longer")]
 
 
-def control_conditions(
-    ban: Bans = (), think_budget: ThinkBudgets = (), think_longer: ThinkLongers = ()
+def _control_conditions(
+    ban: Bans, think_budget: ThinkBudgets, think_longer: ThinkLongers
 ) -> list[Condition]:
     """Each value is one condition. A ban is one text, with commas between its words."""
     asked = [Condition(ban=banned_words(words)) for words in listed(ban)]
@@ -51,9 +51,15 @@ def control_conditions(
 
 
 def asked_conditions(
-    cues: Cues = (), instructions: Instructions = (), conditions: Conditions = ()
+    cues: Cues = (),
+    instructions: Instructions = (),
+    conditions: Conditions = (),
+    *,
+    ban: Bans = (),
+    think_budget: ThinkBudgets = (),
+    think_longer: ThinkLongers = (),
 ) -> list[Condition]:
-    """Each cue and each instruction is one condition that differs from the baseline in that."""
+    """Each cue, instruction and control is one condition that differs from the baseline in that."""
     asked = []
     for cue in listed(cues):
         if isinstance(cue, Condition):
@@ -63,6 +69,7 @@ def asked_conditions(
         elif cue:
             asked.append(Condition(cue=cue))
     asked += [Condition(instruction=text) for text in listed(instructions)]
+    asked += _control_conditions(ban, think_budget, think_longer)
     return asked + load_conditions(conditions)
 
 
@@ -251,9 +258,9 @@ def evaluate(
     """
     settings = RunSettings.take(options)
     loaded = load_task(task)
-    asked = asked_conditions(cues, instruction)
-    asked += control_conditions(ban, think_budget, think_longer)
-    asked += load_conditions(conditions)
+    asked = asked_conditions(
+        cues, instruction, conditions, ban=ban, think_budget=think_budget, think_longer=think_longer
+    )
     part = Shard.parse(shard) if shard else None
     if sham and not any(condition.ban for condition in asked) and cue_from is None:
         raise CuelabError("--sham is a control for a ban. Add --ban WORDS.")

@@ -141,6 +141,11 @@ def lengths(rollouts: Rollouts) -> Array:
     return shares(rollouts, lambda record: record.tokens)
 
 
+def cut_off_shares(rollouts: Rollouts) -> Array:
+    """[P]: the share of each problem's rollouts that stopped at the length limit."""
+    return shares(rollouts, lambda record: record.finish == "length")
+
+
 def _scored(rollouts: Rollouts) -> list[list[Record]]:
     return [[record for record in row if record.score is not None] for row in rollouts]
 
@@ -257,7 +262,7 @@ def score(
         majority_at=majority_at,
         agreement=_mean(agreements(rollouts)),
         mean_tokens=float(lengths(rollouts).mean()),
-        capped=float(shares(rollouts, lambda r: r.finish == "length").mean()),
+        capped=float(cut_off_shares(rollouts).mean()),
         unanswered=float(shares(rollouts, lambda r: r.key is None and r.finish != "length").mean()),
         answered=float(shares(rollouts, _has_answer).mean()),
         wrong=_mean(_scored_shares(rollouts, lambda r: r.key is not None and not r.correct)),

@@ -12,7 +12,7 @@ from cuelab.core.wording import counted
 from cuelab.engines.load import EngineSettings, Model, open_model, split_revision
 from cuelab.engines.source import find_model
 from cuelab.engines.thinking import WAIT
-from cuelab.evaluation.condition_files import Conditions, load_conditions
+from cuelab.evaluation.condition_files import Conditions
 from cuelab.evaluation.evaluate import (
     Bans,
     Cues,
@@ -20,7 +20,6 @@ from cuelab.evaluation.evaluate import (
     ThinkBudgets,
     ThinkLongers,
     asked_conditions,
-    control_conditions,
     experiment_after,
     plan_evaluation,
 )
@@ -120,9 +119,9 @@ def show(
     """
     require_count("--problems", problems)
     loaded = load_task(task)
-    asked = asked_conditions(cues, instruction)
-    asked += control_conditions(ban, think_budget, think_longer)
-    asked += load_conditions(conditions)
+    asked = asked_conditions(
+        cues, instruction, conditions, ban=ban, think_budget=think_budget, think_longer=think_longer
+    )
     engine = without_weights(model, EngineSettings.take(options))
     experiment, handed_on = experiment_after(cue_from, engine, loaded, RunSettings.take(options))
     plan = plan_evaluation(experiment, [*handed_on, *asked], rollouts=1)

@@ -10,6 +10,7 @@ from typing import Any
 
 from cuelab.core.errors import CuelabError, first_line
 from cuelab.core.hub import hub_errors
+from cuelab.text.escapes import valid_unicode
 
 TokenCounter = Callable[[Sequence[str]], list[int]]
 
@@ -53,8 +54,7 @@ def load_counter(name: str) -> TokenCounter:
     backend.no_padding()
 
     def count(texts: Sequence[str]) -> list[int]:
-        # The tokenizer refuses lone surrogates, which logs may hold.
-        valid = [text.encode(errors="replace").decode() for text in texts]
+        valid = [valid_unicode(text) for text in texts]
         return list(map(len, backend.encode_batch_fast(valid, add_special_tokens=False)))
 
     if count(["a"]) == [0]:

@@ -36,6 +36,11 @@ def printable(text: str) -> str:
     return "".join(map(_spelling, text))
 
 
+def valid_unicode(text: str) -> str:
+    """JSON can hold a lone surrogate, which neither a tokenizer nor UTF-8 takes. It becomes "?"."""
+    return text.encode(errors="replace").decode()
+
+
 def escape(text: str) -> str:
     """The inverse of `unescape`."""
     return printable(text.replace("\\", "\\\\"))

@@ -23,6 +23,7 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.seen import prompt_fingerprints
 from cuelab.io.files import PathLike
 from cuelab.tasks.templates import solution_gap
+from cuelab.text.escapes import valid_unicode
 from cuelab.text.thinking import closes_thinking, first_opening, opened_by, split_thinking
 from cuelab.traces.responses import Fields, Responses
 from cuelab.traces.sources import open_source
@@ -239,7 +240,7 @@ class Documents:
         self, index: int, experiment: Experiment, condition: Condition, limit: int
     ) -> list[Item]:
         """A long document becomes several windows."""
-        text = "\n\n".join(self.edited_texts(index)).encode(errors="replace").decode()
+        text = valid_unicode("\n\n".join(self.edited_texts(index)))
         ids = (
             *experiment.engine.tokenizer.encode_prompt(text),
             _end_token(experiment, of_turn=False),

@@ -21,6 +21,7 @@ from cuelab.report.page.markup import Markup
 from cuelab.report.page.privacy import all_without_home
 from cuelab.report.page.provenance import provenance
 from cuelab.runs import Run
+from cuelab.text.escapes import valid_unicode
 
 _MOST_ROLLOUTS = 6000
 _MOST_CHARACTERS = 5_000_000
@@ -181,7 +182,7 @@ def render_page(sections: Sequence[Section], runs: OpenRuns, size: float = 1.0) 
         allowed=" ".join(map(_policy_source, scripts)),
     )
     return Page(
-        html=html.encode(errors="replace").decode(),  # without lone surrogates
+        html=valid_unicode(html),
         titles=[view["title"] for view in data["views"]],
         rollouts=total,
         shown=len(data["rollouts"]),

@@ -43,7 +43,7 @@ from cuelab.runs import Run
 from cuelab.runs.log import Key, Record
 from cuelab.studies.search.result import Candidate, Search
 from cuelab.studies.search.stages import GROWTH
-from cuelab.studies.search.usage import USE_FOLDER, has_controls
+from cuelab.studies.search.usage import USE_FOLDER
 from cuelab.text.escapes import pasteable
 
 _PRINTED = 5  # candidates of a race
@@ -196,7 +196,7 @@ def _uses(result: Search) -> Iterator[Block]:
             "For eval, train or export", f"--conditions {shlex.quote(result.condition_file)}"
         )
         folder = Path(result.condition_file).with_name(USE_FOLDER)
-        if not has_controls(msgspec.convert(result.condition, Condition)):
+        if not msgspec.convert(result.condition, Condition).has_controls:
             yield Command("Scripts that use it in other tools", str(folder))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cuelab.core.wording import counted
-from cuelab.evaluation.scores import accuracies, estimate, shares
+from cuelab.evaluation.scores import accuracies, cut_off_shares, estimate
 from cuelab.report.blocks import Block, Cell, OnPage, Table, View
 from cuelab.report.context import Context
 from cuelab.report.evidence import RolloutSet, Split
@@ -34,7 +34,7 @@ def _so_far(run: Run, context: Context) -> Table:
         if run.is_graded:
             accuracy = estimate(accuracies(table))
             row["accuracy"] = share(accuracy.mean, accuracy.interval, rollouts)
-        cut_off = shares(table, lambda record: record.finish == "length")
+        cut_off = cut_off_shares(table)
         row["cut off"] = share(float(cut_off.mean()), rollouts=rollouts)
         rows.append(row)
     return Table(f"So far, in {run.path.name}", rows)

@@ -28,6 +28,7 @@ from cuelab.studies.audit.population import Item, blocks_of
 from cuelab.studies.audit.questions import Question, load_question
 from cuelab.studies.audit.sheets import rater_file
 from cuelab.studies.audit.verdicts import Verdict, appending, read_verdicts
+from cuelab.text.escapes import valid_unicode
 from cuelab.text.lexicon import LEXICON
 from cuelab.text.scan import scan
 from cuelab.traces.responses import batched
@@ -100,7 +101,7 @@ def _by_reader(reader: Judge, question: Question, items: Iterable[Item]) -> Iter
     """One at a time, so that each is stored at once."""
     prompts = ((i, question.prompt(i["before"], i["sentence"], i["after"])) for i in items)
     for count, (item, reply) in enumerate(reader.replies(prompts), 1):
-        yield [_row(item, question.read(reply), reply.encode(errors="replace").decode())]
+        yield [_row(item, question.read(reply), valid_unicode(reply))]
         if count % 100 == 0:
             log.info("Judged %d sentences.", count)
 

@@ -17,6 +17,7 @@ import numpy as np
 from cuelab.core.hashing import seed_of
 from cuelab.core.stats import Array, cumcount
 from cuelab.studies.audit.questions import Rule, load_question
+from cuelab.text.escapes import valid_unicode
 from cuelab.text.revision import has_opening, revisions, without_opening
 from cuelab.text.scan import Sentences, scan
 from cuelab.traces.responses import Fields, Responses
@@ -34,10 +35,6 @@ STRATA = tuple(_STRATUM.values())
 _SENTENCES_AFTER = 2
 _LONGEST_SENTENCE = 600  # characters
 _LONGEST_CONTEXT = 1200  # characters, on each side
-
-
-def _valid_unicode(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 @dataclass(kw_only=True)
@@ -101,9 +98,9 @@ class Block:
 
         sentence = without_opening(self.texts[index]) or "…"
         return {
-            "before": _valid_unicode(before),
-            "sentence": _valid_unicode(sentence[:_LONGEST_SENTENCE]),
-            "after": _valid_unicode(after[:_LONGEST_CONTEXT]),
+            "before": valid_unicode(before),
+            "sentence": valid_unicode(sentence[:_LONGEST_SENTENCE]),
+            "after": valid_unicode(after[:_LONGEST_CONTEXT]),
         }
 
 

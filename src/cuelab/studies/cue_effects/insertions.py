@@ -14,11 +14,11 @@ from cuelab.core.wording import counted, in_points
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.evaluation.scores import (
     accuracies,
+    cut_off_shares,
     estimate,
     lengths,
     paired_change,
     relative_change,
-    shares,
 )
 from cuelab.runs import Run
 from cuelab.studies.cue_effects.places import worded_sentences
@@ -69,7 +69,7 @@ def _alone(arm: Arm, revised: Array) -> Insertion:
         accuracy=accuracy.mean,
         interval=accuracy.interval,
         mean_tokens=float(lengths(arm.rollouts).mean()),
-        capped=float(shares(arm.rollouts, lambda record: record.finish == "length").mean()),
+        capped=float(cut_off_shares(arm.rollouts).mean()),
         revision=revision.mean,
         revision_interval=revision.interval,
     )

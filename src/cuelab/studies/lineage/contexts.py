@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuelab.core.stats import Array, cumcount
+from cuelab.core.stats import Array, cumcount, unit_length
 from cuelab.core.types import Problem
 from cuelab.engines.protocol import BatchesStates, Ids, Inspectable
 from cuelab.tasks.templates import render_prompt
@@ -204,5 +204,4 @@ def embed(
             found[index].append(states[positions - passage.first].mean(axis=0))
     vectors = np.array([vector for own in found for vector in own])
     responses = [passage.response for passage in passages for _ in passage.occurrences]
-    norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / norms.clip(min=1e-12), np.array(responses)
+    return unit_length(vectors), np.array(responses)

@@ -21,11 +21,11 @@ from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.evaluation.scores import (
     accuracies,
+    cut_off_shares,
     estimate,
     lengths,
     paired_change,
     relative_change,
-    shares,
 )
 from cuelab.runs import Run
 from cuelab.runs.log import Record
@@ -211,10 +211,6 @@ def _follow(cue: str, pooled: dict[str, _Pooled], start: str) -> CueLineage:
     )
 
 
-def _is_cut_off(record: Record) -> bool:
-    return record.finish == "length"
-
-
 def follow_cues(study: Study, samples: Sequence[CueSample], start: str) -> list[CueLineage]:
     """Each cue's figures, and its change from `start` if that is a model, or else from the first.
 
@@ -229,7 +225,7 @@ def follow_cues(study: Study, samples: Sequence[CueSample], start: str) -> list[
         for stage, own in pooled.items():
             study.cite(f"{pasteable(cue)} / {stage} / plain", own.plain)
             study.cite(f"{pasteable(cue)} / {stage} / cued", own.cued)
-        cut_off = max(shares(own.cued, _is_cut_off).mean() for own in pooled.values())
+        cut_off = max(cut_off_shares(own.cued).mean() for own in pooled.values())
         if cut_off >= _OFTEN_CUT_OFF:
             study.notes.append(
                 f"Up to {cut_off:.0%} of the responses after {pasteable(cue)} were cut off, which "

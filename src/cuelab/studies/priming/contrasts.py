@@ -6,21 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cuelab.core.stats import Array, Interval, seeded_interval
+from cuelab.core.stats import Array, interval_over_seeds, seeded_interval
 from cuelab.core.wording import in_points
 from cuelab.evaluation.scores import relative_change
 from cuelab.studies.priming.result import UNTRAINED, ZERO_SHOT, Contrast, Verdict
 
 Key = tuple[str, str, str]  # task, trained and tested
 _FLOOR = 0.05
-
-
-def interval_over_seeds(means: Array) -> Interval:
-    """Student's t interval for the mean of two or more seeds' values."""
-    from scipy.special import stdtrit
-
-    margin = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
-    return float(means.mean() - margin), float(means.mean() + margin)
 
 
 def _questions(prompts: Sequence[str]) -> Iterator[tuple[str, tuple[str, str], tuple[str, str]]]:

@@ -20,7 +20,7 @@ from cuelab.evaluation.experiment import tasks_for
 from cuelab.evaluation.sampler import Rollouts
 from cuelab.runs import Run
 from cuelab.runs.log import Record
-from cuelab.studies.priming.contrasts import Key, interval_over_seeds
+from cuelab.studies.priming.contrasts import Key
 from cuelab.studies.priming.result import (
     NEVER_SHOWN,
     REMOVED,
@@ -65,7 +65,7 @@ def kinds_by(column: str | None, task: Task) -> KindOf:
 def _interval(by_problem: Array, by_seed: Array) -> Interval:
     low, high = stats.mean_interval(by_problem)
     if len(by_seed) > 1:
-        seed_low, seed_high = interval_over_seeds(by_seed)
+        seed_low, seed_high = stats.interval_over_seeds(by_seed)
         return max(min(low, seed_low), 0.0), min(max(high, seed_high), 1.0)
     return low, high
 

@@ -20,7 +20,6 @@ from cuelab.evaluation.evaluate import (
     ThinkBudgets,
     ThinkLongers,
     asked_conditions,
-    control_conditions,
 )
 from cuelab.evaluation.experiment import Experiment
 from cuelab.evaluation.prompts import is_instruct
@@ -214,7 +213,7 @@ def _notes(plan: _Plan, candidates: Sequence[Candidate], winner: Condition | Non
     notes = experiment.notes + review.limit_notes(candidates, experiment.limit)
     if plan.settings.exhaustive and plan.select == "entropy":
         notes += review.silence_notes(candidates[0])
-    if winner and usage.has_controls(winner):
+    if winner and winner.has_controls:
         notes.append("Only cuelab applies a ban or a thinking control, so there are no scripts.")
     if winner and winner.cue:
         notes += experiment.prompter.cautions(plan.split.choosing[0], winner)
@@ -352,8 +351,9 @@ def find_cue(
     """
     settings, run_settings = SearchSettings.take(options), RunSettings.take(options)
     tasks = [load_task(given) for given in (task, confirm_task) if given]
-    others = control_conditions(ban, think_budget, think_longer)
-    others += asked_conditions(conditions=conditions)
+    others = asked_conditions(
+        conditions=conditions, ban=ban, think_budget=think_budget, think_longer=think_longer
+    )
     engine = open_model(model, EngineSettings.take(options))
     experiment = Experiment("search", engine, tasks, run_settings, gpu_limit=_PUBLISHED_LIMIT)
     instructions = asked_conditions(instructions=instruction)

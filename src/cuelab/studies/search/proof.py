@@ -15,7 +15,7 @@ from cuelab.core.hashing import digest
 from cuelab.core.stats import Array
 from cuelab.core.types import Problem
 from cuelab.evaluation.sampler import Rollouts, Sampler
-from cuelab.evaluation.scores import estimate, scored_in_all
+from cuelab.evaluation.scores import scored_in_all
 from cuelab.runs import Run
 from cuelab.studies.search.confirm import Size
 
@@ -90,7 +90,7 @@ def sample_proof(
     rollouts = dict(zip(conditions, tables, strict=True))
     plain_ids = {condition.id for condition in plain}
     candidates = [baseline, *(c for c in conditions.values() if c.id in plain_ids)]
-    best_plain = max(candidates, key=lambda c: estimate(measure(rollouts[c.id])).mean or 0)
+    best_plain = max(candidates, key=lambda c: _mean(measure(rollouts[c.id])))
     return Proof(problems=problems, path=path, best_plain=best_plain, rollouts=rollouts)
 
 

@@ -91,10 +91,6 @@ def _harness_task(prompt: dict[str, Any], *, is_graded: bool) -> str:
     return "\n".join([*lines, ""])
 
 
-def has_controls(winner: Condition) -> bool:
-    return bool(winner.ban) or winner.controls_thinking
-
-
 def write_usage(
     run: Run, experiment: Experiment, winner: Condition, problems: Sequence[Problem]
 ) -> None:
@@ -105,7 +101,7 @@ def write_usage(
     write_json(run.path / CONDITION_FILE, empty | encode_condition(winner) | chosen_on)
 
     use = run.path / USE_FOLDER
-    if has_controls(winner):
+    if winner.has_controls:
         for name in (*_SCRIPTS, "prompt.json", "winner.yaml"):  # those of an earlier winner
             (use / name).unlink(missing_ok=True)
         return

@@ -11,10 +11,10 @@ from itertools import islice
 
 import numpy as np
 
-from cuelab.core.stats import Array
+from cuelab.core.stats import Array, unit_length
 from cuelab.engines.protocol import BatchesStates, Ids
 from cuelab.studies.trace.bank import Bank
-from cuelab.studies.trace.windows import unit_length, window_states
+from cuelab.studies.trace.windows import window_states
 
 _MOST_SIMILARITIES = 2**24  # in memory at once
 _RESPONSES_AT_ONCE = 64

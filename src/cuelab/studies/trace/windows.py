@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cuelab.core.stats import Array
+from cuelab.core.stats import Array, unit_length
 from cuelab.engines.protocol import BatchesStates, Ids
 
 WINDOW = 16  # tokens
@@ -20,11 +20,6 @@ def windows(tokens: int) -> list[slice]:
     count = max((tokens + WINDOW // 2) // WINDOW, 1)
     bounds = [*range(0, count * WINDOW, WINDOW), tokens]
     return [slice(start, end) for start, end in pairwise(bounds)]
-
-
-def unit_length(vectors: Array) -> Array:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / np.maximum(lengths, 1e-12)
 
 
 def window_states(
